@@ -1,0 +1,1 @@
+"""Matrices cut into blocks, and the join that brings blocks together."""

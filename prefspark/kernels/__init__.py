@@ -1,0 +1,1 @@
+"""Compiled loops. They take and return arrays, and know nothing of Spark."""

@@ -1,0 +1,48 @@
+"""How kernels are compiled, and how they share a task's cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from scipy.sparse import csr_array
+
+Result = TypeVar("Result")
+
+# The cores that the current task may use. Pool threads see the default, so pools never nest.
+threads: ContextVar[int] = ContextVar("threads", default=1)
+
+
+def kernel(fastmath: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Compile a function, keeping the result on disk where there is somewhere to put it."""
+
+    def compile_lazily(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
+        # From a zip, Numba would write to the home folder without checking that it can.
+        if os.path.isfile(function.__code__.co_filename):
+            try:
+                compiled.enable_caching()
+            except RuntimeError:  # No folder is writable: each worker compiles for itself.
+                return compiled
+        return compiled
+
+    return compile_lazily
+
+
+def in_chunks(work: Callable[[int, int], Result], total: int, size: int) -> list[Result]:
+    """Call `work(start, stop)` over 0..total. Chunks are the same for any number of threads."""
+    starts = range(0, total, size)
+    stops = [min(start + size, total) for start in starts]
+    if threads.get() == 1 or len(stops) <= 1:
+        return list(map(work, starts, stops))
+    with ThreadPoolExecutor(threads.get()) as pool:
+        return list(pool.map(work, starts, stops))
+
+
+def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Row starts and columns as unsigned numbers, which Numba indexes without a sign check."""
+    starts = matrix.indptr.view(f"u{matrix.indptr.itemsize}")
+    return starts, matrix.indices.astype(np.int32, copy=False).view(np.uint32)

@@ -1,0 +1,62 @@
+"""Nearest neighbours by binary cosine."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from prefspark.kernels.compiled import in_chunks, kernel
+from prefspark.kernels.products import product_tiles
+from prefspark.kernels.tiles import ROWS_PER_CHUNK
+from prefspark.kernels.top_k import TopK
+
+
+def nearest(
+    vectors: csr_array,
+    candidates: Iterable[tuple[csr_array, np.ndarray]],
+    best: TopK,
+    shrinkage: float,
+) -> csr_array:
+    """The cosines of each vector's nearest candidates, most similar first.
+
+    Candidates come a block at a time and in order: a matrix with one column for each, and the
+    number of entries in each column.
+    """
+    norms = np.sqrt(np.diff(vectors.indptr))
+
+    def offer(block: csr_array, others: np.ndarray, first: int, start: int, stop: int) -> None:
+        for tile in product_tiles(vectors, block, np.arange(start, stop), counting=True):
+            _divide(*tile, norms, others, float(shrinkage))
+            best.offer(tile, first)
+
+    first = 0
+    for block, counts in candidates:
+        # An empty column shares nothing, and 0 / 1 is safer than 0 / 0.
+        others = np.sqrt(np.maximum(counts, 1))
+        if block.nnz:
+            in_chunks(partial(offer, block, others, first), len(norms), ROWS_PER_CHUNK)
+        first += len(counts)
+    return best.finish_sparse()
+
+
+@kernel()
+def _divide(
+    rows: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    is_dense: bool,
+    norms: np.ndarray,
+    others: np.ndarray,
+    shrinkage: float,
+) -> None:
+    """Counts to cosines. Dividing in double and storing single keeps equal cosines equal."""
+    for place, row in enumerate(rows):
+        shared, norm = values[starts[place] : starts[place + 1]], norms[row]
+        if is_dense:
+            for at in range(len(shared)):
+                shared[at] /= norm * others[at] + shrinkage
+        else:
+            for at in range(len(shared)):
+                shared[at] /= norm * others[columns[starts[place] + at]] + shrinkage

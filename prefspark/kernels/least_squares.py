@@ -1,0 +1,170 @@
+"""One half-step of implicit ALS (Hu, Koren and Volinsky), by conjugate gradients."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from prefspark.kernels.arrays import allocate, stack
+from prefspark.kernels.compiled import in_chunks, kernel, pattern
+
+ROWS_PER_SOLVE = 512
+ROWS_PER_PRODUCT = 4096
+EXACT_STEPS = 200
+TOLERANCE = 1e-6  # The share of the first residual at which single precision has no more to give.
+NEGLIGIBLE = 1e-24  # A squared length below this would decay into slow subnormal numbers.
+
+
+class Opposite(NamedTuple):
+    """The factors that a half-step holds fixed, turned into the eigenbasis of their Gram matrix.
+
+    There the Gram matrix is the diagonal `spectrum`, largest first, which is cheap to apply and
+    makes a good preconditioner.
+    """
+
+    rows: np.ndarray
+    spectrum: np.ndarray
+    basis: np.ndarray
+
+
+def gram(factors: np.ndarray) -> np.ndarray:
+    def part(start: int, stop: int) -> np.ndarray:
+        rows = factors[start:stop].astype(np.float64)
+        return rows.T @ rows
+
+    return sum(in_chunks(part, len(factors), ROWS_PER_PRODUCT), np.zeros(2 * factors.shape[1:]))
+
+
+def to_eigenbasis(pieces: Sequence[np.ndarray], whole_gram: np.ndarray) -> Opposite:
+    """`pieces` are the rows that will be needed; `whole_gram` is that of all rows."""
+    spectrum, basis = np.linalg.eigh(whole_gram)
+    basis = np.ascontiguousarray(basis[:, ::-1], np.float32)
+    rows = stack(pieces)
+    turned = allocate(rows.shape, np.float32)
+    in_chunks(
+        lambda start, stop: np.matmul(rows[start:stop], basis, out=turned[start:stop]),
+        len(rows),
+        ROWS_PER_PRODUCT,
+    )
+    return Opposite(turned, np.maximum(spectrum[::-1], 0).astype(np.float32), basis)
+
+
+def solve(
+    signals: csr_array,
+    opposite: Opposite,
+    alpha: float,
+    penalty: float | np.ndarray,
+    guess: np.ndarray | None = None,
+    steps: int = EXACT_STEPS,
+) -> np.ndarray:
+    """Each row's factors, `steps` closer to the best than `guess`. Confidence is 1 + alpha * s."""
+    factors = np.zeros((signals.shape[0], len(opposite.spectrum)), np.float32)
+    penalties = np.full(len(factors), penalty, np.float32)
+    lengths = np.einsum("ij,ij->i", opposite.rows, opposite.rows)
+    starts, columns = pattern(signals)
+
+    def improve(start: int, stop: int) -> None:
+        turned = factors[start:stop] if guess is None else guess[start:stop] @ opposite.basis
+        _conjugate_gradients(
+            starts[start : stop + 1], columns, signals.data, np.float32(alpha),
+            opposite.rows, lengths, opposite.spectrum, penalties[start:stop], steps, turned,
+        )  # fmt: skip
+        factors[start:stop] = turned @ opposite.basis.T
+
+    in_chunks(improve, len(factors), ROWS_PER_SOLVE)
+    return factors
+
+
+@kernel(fastmath=True)
+def _conjugate_gradients(
+    starts: np.ndarray,
+    all_columns: np.ndarray,
+    all_signals: np.ndarray,
+    alpha: float,
+    opposite: np.ndarray,
+    lengths: np.ndarray,
+    spectrum: np.ndarray,
+    penalties: np.ndarray,
+    steps: int,
+    factors: np.ndarray,
+) -> None:
+    rank, zero, one = len(spectrum), np.float32(0), np.float32(1)
+    work = np.empty((4, rank), np.float32)
+    gradient, direction, curved, scale = work[0], work[1], work[2], work[3]
+    trace = max(spectrum.sum(), np.float32(NEGLIGIBLE))
+    for row in range(len(factors)):
+        x, penalty = factors[row], penalties[row]
+        columns = all_columns[starts[row] : starts[row + 1]]
+        signals = all_signals[starts[row] : starts[row + 1]]
+        # The preconditioner is the Gram matrix, stretched to have the trace of the true matrix.
+        extra = zero
+        for at in range(len(columns)):
+            extra += signals[at] * lengths[columns[at]]
+        stretch = one + alpha * extra / trace
+        for k in range(rank):
+            scale[k] = one / (stretch * spectrum[k] + penalty)
+            gradient[k] = (spectrum[k] + penalty) * x[k]
+            direction[k] = 0
+        _add_rated(columns, signals, alpha, opposite, x, one, gradient)
+        first = previous = zero
+        for step in range(steps):
+            size = zero
+            for k in range(rank):
+                size += gradient[k] * gradient[k] * scale[k]
+            first = max(first, size)
+            if size <= first * TOLERANCE**2 or size < NEGLIGIBLE:
+                break
+            keep = size / previous if step else zero
+            for k in range(rank):
+                direction[k] = keep * direction[k] - scale[k] * gradient[k]
+                curved[k] = (spectrum[k] + penalty) * direction[k]
+            _add_rated(columns, signals, alpha, opposite, direction, zero, curved)
+            curvature = zero
+            for k in range(rank):
+                curvature += direction[k] * curved[k]
+            length, previous = size / curvature, size
+            for k in range(rank):
+                x[k] += length * direction[k]
+                gradient[k] += length * curved[k]
+        size = zero
+        for k in range(rank):
+            size += x[k] * x[k]
+        if size < NEGLIGIBLE or len(columns) == 0:
+            x[:] = 0
+
+
+@kernel(fastmath=True)
+def _add_rated(
+    columns: np.ndarray,
+    signals: np.ndarray,
+    alpha: float,
+    y: np.ndarray,
+    x: np.ndarray,
+    target: float,
+    out: np.ndarray,
+) -> None:
+    """out += ((c - 1) * (y . x) - c * target) * y over the rated rows y, with confidences c."""
+    rank, at = len(x), 0
+    while at + 4 <= len(columns):  # Four rows at once hide the latency of each dot product.
+        a, b, c, d = columns[at], columns[at + 1], columns[at + 2], columns[at + 3]
+        wa = wb = wc = wd = np.float32(0)
+        for k in range(rank):
+            wa += y[a, k] * x[k]
+            wb += y[b, k] * x[k]
+            wc += y[c, k] * x[k]
+            wd += y[d, k] * x[k]
+        wa = alpha * signals[at] * (wa - target) - target
+        wb = alpha * signals[at + 1] * (wb - target) - target
+        wc = alpha * signals[at + 2] * (wc - target) - target
+        wd = alpha * signals[at + 3] * (wd - target) - target
+        for k in range(rank):
+            out[k] += wa * y[a, k] + wb * y[b, k] + wc * y[c, k] + wd * y[d, k]
+        at += 4
+    for rest in range(at, len(columns)):
+        a, wa = columns[rest], np.float32(0)
+        for k in range(rank):
+            wa += y[a, k] * x[k]
+        wa = alpha * signals[rest] * (wa - target) - target
+        for k in range(rank):
+            out[k] += wa * y[a, k]

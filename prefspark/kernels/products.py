@@ -1,0 +1,171 @@
+"""Products of some rows of a sparse matrix with another matrix."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from prefspark.kernels.compiled import kernel, pattern
+from prefspark.kernels.tiles import Tile, column_numbers, dense_groups, dense_tile
+
+# A row that adds up fewer terms than width / this is cheaper to track than to scan.
+SPARSE_ADVANTAGE = 8
+PANEL = 512  # Columns of a dense matrix that are visited together, to stay in cache.
+
+
+def product_tiles(
+    left: csr_array, right: csr_array, rows: np.ndarray, counting: bool = False
+) -> Iterator[Tile]:
+    """`left[rows] @ right`, each row whole in one tile. `counting` takes every entry as 1."""
+    width = right.shape[1]
+    terms = _count_terms(rows, *pattern(left), pattern(right)[0])
+    is_light = terms * SPARSE_ADVANTAGE < width
+    if is_light.any():
+        light, room = rows[is_light], terms[is_light].sum()
+        tile = Tile(
+            light,
+            np.zeros(len(light) + 1, np.int64),
+            np.empty(room, np.uint32),
+            np.empty(room, np.float32),
+            False,
+        )
+        _multiply(*tile, *_operands(left, right, counting))
+        yield tile
+    for group in dense_groups(rows[~is_light], width):
+        yield dense_tile(group, dense_product(left, right, group, counting), column_numbers(width))
+
+
+def dense_product(
+    left: csr_array, right: csr_array, rows: np.ndarray, counting: bool = False
+) -> np.ndarray:
+    scores = np.empty((len(rows), right.shape[1]), np.float32)
+    tile = dense_tile(rows, scores, column_numbers(0))
+    _multiply(*tile, *_operands(left, right, counting))
+    return scores
+
+
+def _operands(left: csr_array, right: csr_array, counting: bool) -> tuple[object, ...]:
+    # Sums are made in double precision, so that their order does not show in the result.
+    sums = np.zeros(right.shape[1], np.int32 if counting else np.float64)
+    return *pattern(left), left.data, *pattern(right), None if counting else right.data, sums
+
+
+@kernel()
+def _count_terms(
+    rows: np.ndarray, starts: np.ndarray, middles: np.ndarray, right_starts: np.ndarray
+) -> np.ndarray:
+    terms = np.zeros(len(rows), np.int64)
+    for place, row in enumerate(rows):
+        for middle in middles[starts[row] : starts[row + 1]]:
+            terms[place] += right_starts[middle + 1] - right_starts[middle]
+    return terms
+
+
+@kernel()
+def _multiply(
+    rows: np.ndarray,
+    out_starts: np.ndarray,
+    out_columns: np.ndarray,
+    out: np.ndarray,
+    is_dense: bool,
+    starts: np.ndarray,
+    middles: np.ndarray,
+    weights: np.ndarray,
+    right_starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray | None,
+    sums: np.ndarray,
+) -> None:
+    written = 0
+    for place, row in enumerate(rows):
+        for entry in range(starts[row], starts[row + 1]):
+            first, last = right_starts[middles[entry]], right_starts[middles[entry] + 1]
+            if values is None:
+                for at in range(np.uint64(first), np.uint64(last)):
+                    sums[columns[at]] += 1
+            else:
+                weight = np.float64(weights[entry])
+                for at in range(np.uint64(first), np.uint64(last)):
+                    sums[columns[at]] += weight * values[at]
+        if is_dense:
+            target = out[place * len(sums) : (place + 1) * len(sums)]
+            for column in range(len(sums)):
+                target[column] = sums[column]
+                sums[column] = 0
+            continue
+        for middle in middles[starts[row] : starts[row + 1]]:
+            for column in columns[right_starts[middle] : right_starts[middle + 1]]:
+                out_columns[written], out[written] = column, sums[column]
+                written += sums[column] != 0
+                sums[column] = 0
+        out_starts[place + 1] = written
+
+
+def capped_product(left: csr_array, right: csr_array, cap: int) -> tuple[np.ndarray, np.ndarray]:
+    """`left @ right` where a cell takes only its first `cap` terms, in left's stored order.
+
+    Also returns the sum of the left weights that each cell took.
+    """
+    shape = (left.shape[0], right.shape[1])
+    totals, weights = np.zeros(shape), np.zeros(shape)
+    _capped(*pattern(left), left.data, *pattern(right), right.data, cap, totals, weights)
+    return totals, weights
+
+
+@kernel()
+def _capped(
+    starts: np.ndarray,
+    middles: np.ndarray,
+    weights: np.ndarray,
+    right_starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    cap: int,
+    totals: np.ndarray,
+    weight_totals: np.ndarray,
+) -> None:
+    for row in range(len(totals)):
+        taken = np.zeros(totals.shape[1], np.int32)
+        total, weight_total = totals[row], weight_totals[row]
+        for entry in range(starts[row], starts[row + 1]):
+            middle, weight = middles[entry], np.float64(weights[entry])
+            for at in range(np.uint64(right_starts[middle]), np.uint64(right_starts[middle + 1])):
+                column = columns[at]
+                if taken[column] < cap:
+                    taken[column] += 1
+                    total[column] += weight * values[at]
+                    weight_total[column] += weight
+
+
+def times_dense(left: csr_array, right: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`left[rows] @ right`."""
+    out = np.zeros((len(rows), right.shape[1]), np.float32)
+    _times_dense(rows, *pattern(left), left.data, right, out)
+    return out
+
+
+@kernel(fastmath=True)
+def _times_dense(
+    rows: np.ndarray,
+    starts: np.ndarray,
+    middles: np.ndarray,
+    weights: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for low in range(0, right.shape[1], PANEL):
+        panel = range(np.uint64(low), np.uint64(min(low + PANEL, right.shape[1])))
+        for place, row in enumerate(rows):
+            at, last = np.int64(starts[row]), np.int64(starts[row + 1])
+            while at + 4 <= last:  # Four rows at once, to load and store the sum less often.
+                a, b, c, d = middles[at], middles[at + 1], middles[at + 2], middles[at + 3]
+                wa, wb, wc, wd = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+                for k in panel:
+                    out[place, k] += (
+                        wa * right[a, k] + wb * right[b, k] + wc * right[c, k] + wd * right[d, k]
+                    )
+                at += 4
+            for rest in range(at, last):
+                a, wa = middles[rest], weights[rest]
+                for k in panel:
+                    out[place, k] += wa * right[a, k]

@@ -1,0 +1,167 @@
+"""Stochastic gradient descent for rating prediction (SVD, SVD++) and pairwise ranking (BPR).
+
+Each loop is sequential and has its own generator, so a seed gives one result. With
+`learn_items` off, a loop fits users to finished items: that is how users are folded in.
+"""
+
+import numpy as np
+
+from prefspark.kernels.compiled import kernel
+
+
+@kernel()
+def _draw(state: np.ndarray, below: int) -> int:
+    """A whole number under `below`, from the high bits of a 64-bit congruential generator."""
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return np.int64(((state[0] >> np.uint64(32)) * np.uint64(below)) >> np.uint64(32))  # type: ignore[return-value]
+
+
+@kernel()
+def _shuffled(state: np.ndarray, count: int) -> np.ndarray:
+    order = np.arange(count)
+    for last in range(count - 1, 0, -1):
+        other = _draw(state, last + 1)
+        order[last], order[other] = order[other], order[last]
+    return order
+
+
+@kernel()
+def _draw_triple(
+    state: np.ndarray, starts: np.ndarray, items: np.ndarray, width: int
+) -> tuple[int, int, int]:
+    """A uniform user, one of their items and an unseen one; user -1 if they lack either."""
+    user = _draw(state, len(starts) - 1)
+    first, count = np.int64(starts[user]), np.int64(starts[user + 1]) - np.int64(starts[user])
+    if count == 0 or count == width:
+        return -1, 0, 0
+    # The n-th unseen item is n plus the number of seen items before it, found by bisection.
+    nth, low, span = _draw(state, width - count), 0, count
+    while span > 1:
+        half = span // 2
+        low += half * (np.int64(items[first + low + half]) - (low + half) <= nth)
+        span -= half
+    low += np.int64(items[first + low]) - low <= nth
+    return user, np.int64(items[first + _draw(state, count)]), nth + low  # type: ignore[return-value]
+
+
+@kernel(fastmath=True)
+def fit_ratings(
+    starts: np.ndarray,
+    items: np.ndarray,
+    targets: np.ndarray,
+    users: np.ndarray,
+    factors: np.ndarray,
+    implicit: np.ndarray,
+    epochs: int,
+    rate: float,
+    penalty: float,
+    seed: int,
+    learn_items: bool,
+) -> None:
+    """Fit target = b_u + b_i + q_i . (p_u + z_u). The last column of each matrix is the bias.
+
+    z_u is the sum of `implicit` over the user's items, over the root of their count; an empty
+    `implicit` leaves it out. A user's ratings are visited together. Each gives all their
+    implicit rows the same step, so the steps are added up and applied once.
+    """
+    state, rank = np.full(1, seed, np.uint64), factors.shape[1] - 1
+    z, moved = np.zeros(rank, np.float32), np.zeros(rank, np.float32)
+    decay, has_implicit = np.float32(1 - rate * penalty), len(implicit) > 0
+    for _ in range(epochs):
+        for user in _shuffled(state, len(users)):
+            own, p = items[starts[user] : starts[user + 1]], users[user]
+            share = np.float32(1 / np.sqrt(max(len(own), 1)))
+            z[:], moved[:] = 0, 0
+            for item in own if has_implicit else own[:0]:
+                for k in range(rank):
+                    z[k] += share * implicit[item, k]
+            for at in _shuffled(state, len(own)):
+                q = factors[own[at]]
+                error = targets[np.int64(starts[user]) + at] - p[rank] - q[rank]
+                for k in range(rank):
+                    error -= q[k] * (p[k] + z[k])
+                step = np.float32(rate * error)
+                p[rank] = decay * p[rank] + step
+                if not learn_items:
+                    for k in range(rank):
+                        p[k] = decay * p[k] + step * q[k]
+                    continue
+                q[rank] = decay * q[rank] + step
+                for k in range(rank):
+                    push = step * q[k]
+                    q[k] = decay * q[k] + step * (p[k] + z[k])
+                    p[k] = decay * p[k] + push
+                    if has_implicit:
+                        z[k], moved[k] = decay * z[k] + push, decay * moved[k] + push
+            shrunk = np.float32(decay ** len(own))
+            for item in own if has_implicit and learn_items else own[:0]:
+                for k in range(rank):
+                    implicit[item, k] = shrunk * implicit[item, k] + share * moved[k]
+
+
+@kernel(fastmath=True)
+def fit_pairs(
+    starts: np.ndarray,
+    items: np.ndarray,
+    users: np.ndarray,
+    factors: np.ndarray,
+    biases: np.ndarray,
+    draws: int,
+    rate: float,
+    penalty: float,
+    unseen_penalty: float,
+    seed: int,
+    learn_items: bool,
+) -> None:
+    """Make b_i + p_u . q_i higher for a user's items than for unseen ones."""
+    state = np.full(1, seed, np.uint64)
+    decay, unseen_decay = np.float32(1 - rate * penalty), np.float32(1 - rate * unseen_penalty)
+    for _ in range(draws):
+        user, seen, unseen = _draw_triple(state, starts, items, len(factors))
+        if user < 0:
+            continue
+        p, good, bad = users[user], factors[seen], factors[unseen]
+        margin = biases[seen] - biases[unseen]
+        for k in range(len(p)):
+            margin += p[k] * (good[k] - bad[k])
+        step = np.float32(rate) / (np.float32(1) + np.exp(min(margin, np.float32(30))))
+        if not learn_items:
+            for k in range(len(p)):
+                p[k] = decay * p[k] + step * (good[k] - bad[k])
+            continue
+        biases[seen] += step
+        biases[unseen] -= step
+        for k in range(len(p)):
+            push = step * p[k]
+            p[k] = decay * p[k] + step * (good[k] - bad[k])
+            good[k] = decay * good[k] + push
+            bad[k] = unseen_decay * bad[k] - push
+
+
+@kernel(fastmath=True)
+def fit_item_weights(
+    starts: np.ndarray,
+    items: np.ndarray,
+    weights: np.ndarray,
+    draws: int,
+    rate: float,
+    penalty: float,
+    unseen_penalty: float,
+    seed: int,
+) -> None:
+    """Make the sum of weights[i, j] over a user's items j higher for seen i than for unseen."""
+    state = np.full(1, seed, np.uint64)
+    decay, unseen_decay = np.float32(1 - rate * penalty), np.float32(1 - rate * unseen_penalty)
+    for _ in range(draws):
+        user, seen, unseen = _draw_triple(state, starts, items, len(weights))
+        if user < 0:
+            continue
+        own, good, bad = items[starts[user] : starts[user + 1]], weights[seen], weights[unseen]
+        margin = np.float32(0)
+        for item in own:
+            margin += good[item] - bad[item]
+        step = np.float32(rate / (1 + np.exp(min(margin, 30))))
+        for item in own:
+            good[item] = decay * good[item] + step
+            bad[item] = unseen_decay * bad[item] - step
+        good[seen] = 0

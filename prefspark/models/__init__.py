@@ -1,0 +1,1 @@
+"""Algorithms, signals, and the scorers that they make. Models know no paths and no ids."""

@@ -1,0 +1,111 @@
+"""Implicit ALS: a rated pair has target 1 and confidence 1 + alpha * signal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from prefspark.blocks.collection import Block, Blocks
+from prefspark.blocks.matrix import Matrix
+from prefspark.errors import InputError
+from prefspark.kernels.arrays import row_entries, stack, used_columns, with_values
+from prefspark.kernels.least_squares import Opposite, gram, solve, to_eigenbasis
+from prefspark.models.base import Algorithm, Context, not_negative, positive
+from prefspark.models.pure_svd import inverse_roots, subspace
+from prefspark.models.scorers import FactorProduct, Scorer
+
+START_ITERATIONS = 2
+GRADIENT_STEPS = 2
+PENALTY_RANK = 64
+
+
+@dataclass(frozen=True)
+class Als(Algorithm):
+    """Parts hold item `factors` and the `penalty`. Users are solved exactly when scored."""
+
+    factors: int = positive(64)
+    iterations: int = positive(15)
+    alpha: float = not_negative(8.0)
+    regularization: float | None = positive(None)  # None: scaled to the data.
+    regularization_scale: float = positive(1.0)  # Multiplies the scaled penalty.
+
+    def fit(self, signals: Matrix, context: Context) -> Blocks:
+        def confidences(matrix: csr_array) -> csr_array:
+            return with_values(matrix, 1 + np.float32(self.alpha) * matrix.data)
+
+        counts, mean_signal = tally(signals)
+        mean_confidence, width = 1 + self.alpha * mean_signal, max(self.factors, PENALTY_RANK)
+        state = subspace(signals, width, START_ITERATIONS, context.seed, confidences)
+        penalty = self.regularization
+        if penalty is None:
+            state = state.saved()
+            scaled = scaled_penalty(np.sqrt(state.spectrum()), counts, signals.layout.users)
+            penalty = self.regularization_scale * scaled
+
+        def improve(matrix: csr_array, opposite: Opposite, guess: np.ndarray | None) -> np.ndarray:
+            return solve(matrix, opposite, self.alpha, penalty, guess, GRADIENT_STEPS)
+
+        def begin(matrix: csr_array, opposite: Opposite, _: np.ndarray | None) -> np.ndarray:
+            # Give the items half of each singular value's scale, as the best solution does.
+            spectrum = opposite.spectrum[: self.factors]
+            scale = np.sqrt(inverse_roots(spectrum) / np.float32(mean_confidence))
+            rows, basis = opposite.rows[:, : len(scale)] * scale, np.eye(len(scale), dtype="f")
+            return improve(matrix, Opposite(rows, spectrum * scale**2, basis), None)
+
+        state = state.step(begin, forget=True)
+        for _ in range(2 * self.iterations - 1):
+            state = state.step(improve)
+        return state.result(lambda factors, _: {"factors": factors, "penalty": penalty})
+
+    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
+        penalties = np.full(signals.shape[0], parts[0]["penalty"])
+        return fold_in(signals, stack([part["factors"] for part in parts]), self.alpha, penalties)
+
+
+def scaled_penalty(singular_values: np.ndarray, counts: np.ndarray, users: int) -> float:
+    """A multiple of the 64th singular value of the confidences, where taste fades into noise.
+
+    A direction survives if its singular value exceeds the penalty. The multiple rises where
+    factors could merely memorise: when 64 items hold most ratings, or histories are short.
+    """
+    head_share = np.sort(counts)[-PENALTY_RANK:].sum() / max(counts.sum(), 1)
+    multiple = min(0.3 + 1.6 * head_share, 1) + min(2 * users / max(counts.sum(), 1), 0.5)
+    noise = singular_values[min(PENALTY_RANK - 1, min(users, len(counts)) // 2)]
+    # The bounds serve a matrix of low rank, and one whose directions are all equally strong.
+    largest = singular_values[0] or 1.0
+    return float(np.clip(multiple * noise, 0.02 * largest, 0.5 * largest))
+
+
+def tally(signals: Matrix) -> tuple[np.ndarray, float]:
+    """Each item's ratings, and the mean signal. A negative one cannot be a confidence."""
+
+    def summary(block: Block) -> np.ndarray:
+        matrix = block["matrix"]
+        counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        return np.append([matrix.data.sum(dtype=np.float64), (matrix.data < 0).sum()], counts)
+
+    (total, negative), counts = np.split(signals.total(summary), [2])
+    if negative:
+        raise InputError(
+            f"ALS needs a signal that is never negative, and {negative:,.0f} values are. "
+            'Use signal = "preference" or "binary".'
+        )
+    return counts, float(total / max(counts.sum(), 1))
+
+
+def fold_in(
+    signals: csr_array, items: np.ndarray, alpha: float, penalties: np.ndarray
+) -> FactorProduct:
+    """Solve each user against finished item factors, so trained and new users fare alike."""
+    whole_gram = gram(items)
+    narrow, used = used_columns(signals)
+    users = solve(narrow, to_eigenbasis([items[used]], whole_gram), alpha, penalties)
+
+    def explain(row: int, targets: np.ndarray) -> np.ndarray:
+        """The user's factors are A^-1 sum(c * y), so each rated y has its own term."""
+        rated, values = row_entries(signals, row)
+        own, extra = items[rated].astype(np.float64), alpha * values[:, None]
+        system = whole_gram + own.T @ (extra * own) + penalties[row] * np.eye(len(whole_gram))
+        return (1 + extra) * (own @ np.linalg.solve(system, items[targets].T))
+
+    return FactorProduct(users, items, explain)

@@ -1,0 +1,86 @@
+"""Truncated SVD of the zero-filled matrix, by subspace iteration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from prefspark.blocks.alternation import Alternation
+from prefspark.blocks.collection import Block, Blocks
+from prefspark.blocks.matrix import Matrix
+from prefspark.kernels.arrays import row_entries, stack
+from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.hashing import uniform
+from prefspark.kernels.least_squares import ROWS_PER_SOLVE, Opposite, to_eigenbasis
+from prefspark.kernels.products import times_dense
+from prefspark.models.base import Algorithm, Context, positive
+from prefspark.models.scorers import FactorProduct, Scorer
+
+# A direction with less than this share of the largest eigenvalue is rounding error.
+NULL_SHARE = 1e-10
+FEWEST_SPARE = 20
+
+
+@dataclass(frozen=True)
+class PureSvd(Algorithm):
+    """Parts hold `factors`, the right singular vectors V. Scores are rows of X V V'."""
+
+    factors: int = positive(20)
+    iterations: int = positive(16)
+
+    def fit(self, signals: Matrix, context: Context) -> Blocks:
+        def singular_vectors(factors: np.ndarray, gram: np.ndarray) -> Block:
+            rows, spectrum, _ = to_eigenbasis([factors], gram)
+            return {"factors": (rows * inverse_roots(spectrum))[:, : self.factors]}
+
+        # Spare directions make the wanted ones converge much sooner.
+        width = self.factors + max(self.factors, FEWEST_SPARE)
+        return subspace(signals, width, self.iterations, context.seed).result(singular_vectors)
+
+    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
+        items = np.ascontiguousarray(stack([part["factors"] for part in parts]))
+
+        def explain(row: int, targets: np.ndarray) -> np.ndarray:
+            rated, values = row_entries(signals, row)
+            return values[:, None] * (items[rated] @ items[targets].T)
+
+        return FactorProduct(multiply(signals, items), items, explain)
+
+
+def subspace(
+    signals: Matrix,
+    width: int,
+    iterations: int,
+    seed: int,
+    weigh: Callable[[csr_array], csr_array] = lambda matrix: matrix,
+) -> Alternation:
+    """Item factors V S of the weighed matrix's leading singular directions, in some basis."""
+    width = min(width, signals.layout.users, signals.layout.items)
+
+    def noise(users: np.ndarray) -> np.ndarray:
+        return (uniform(seed, users[:, None], np.arange(width)) - 0.5).astype(np.float32)
+
+    def project(matrix: csr_array, opposite: Opposite, _: np.ndarray | None) -> np.ndarray:
+        return multiply(weigh(matrix), opposite.rows) * inverse_roots(opposite.spectrum)
+
+    state = Alternation.start(signals, noise)
+    for _ in range(2 * iterations + 1):
+        state = state.step(project, forget=True)
+    return state
+
+
+def inverse_roots(spectrum: np.ndarray) -> np.ndarray:
+    """The scales that make factors in their eigenbasis orthonormal; 0 for null directions."""
+    is_real = spectrum > NULL_SHARE * spectrum[0]
+    return (is_real / np.sqrt(np.where(is_real, spectrum, 1))).astype(np.float32)
+
+
+def multiply(matrix: csr_array, factors: np.ndarray) -> np.ndarray:
+    product = np.empty((matrix.shape[0], factors.shape[1]), np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        product[start:stop] = times_dense(matrix, factors, np.arange(start, stop))
+
+    in_chunks(fill, len(product), ROWS_PER_SOLVE)
+    return product

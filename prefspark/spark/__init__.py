@@ -1,0 +1,1 @@
+"""Starting Spark, its settings, and where intermediate tables go."""

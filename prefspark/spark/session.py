@@ -1,0 +1,72 @@
+"""The session that a job runs on. Settings from `spark-submit` or [spark] win over ours."""
+
+import os
+import shutil
+import sys
+import tempfile
+
+from pyspark.errors import PySparkRuntimeError
+from pyspark.sql import SparkSession
+
+from prefspark.errors import SetupError
+from prefspark.spark import class_archive, jvm
+
+# Below this much input, the JVM's optimising compiler costs more time than it wins back.
+SMALL_INPUT_BYTES = 4 * 2**20
+ANY_MASTER = {
+    "spark.app.name": "prefspark",
+    "spark.ui.showConsoleProgress": "false",
+    # Recording where in Python each column was built costs several calls to the JVM each.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+LOCAL_MASTER = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+}
+
+
+def start(
+    settings: dict[str, str], input_bytes: int | None = None, needs_catalog: bool = False
+) -> SparkSession:
+    """`input_bytes` is the size of the input, where that is known before Spark starts."""
+    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if not is_submitted and not shutil.which(_java()):
+        raise SetupError("Java was not found: install Java 17 or newer, such as openjdk-17-jre.")
+    with tempfile.TemporaryFile() as errors:
+        try:
+            conf = jvm.launch(_jvm_settings(input_bytes) | settings, errors)
+        except PySparkRuntimeError as error:
+            errors.seek(0)
+            said = " ".join(errors.read().decode(errors="replace").splitlines()[:3])
+            raise SetupError(f"Spark did not start. It needs Java 17 or newer. {said}") from error
+    defaults = ANY_MASTER | settings
+    if conf.get("spark.master", "local").split("[")[0] == "local":
+        defaults = LOCAL_MASTER | defaults
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if needs_catalog:
+        defaults.setdefault("spark.sql.catalogImplementation", "hive")
+    for key, value in defaults.items():
+        conf.setIfMissing(key, value)
+    # Failures reach the user as exceptions, so Spark's own log adds only noise.
+    jvm.set_log_level(conf.get("spark.log.level", "OFF").upper())
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _java() -> str:
+    home = os.environ.get("JAVA_HOME")
+    return os.path.join(home, "bin", "java") if home else "java"
+
+
+def _jvm_settings(input_bytes: int | None) -> dict[str, str]:
+    """What has to be settled before the JVM starts. Python workers need memory beside it."""
+    machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
+    heap_mb = max(1024, min(machine_mb // 3, 1024 + 768 * (os.cpu_count() or 1)))
+    options = ["-XX:+UseParallelGC", "-Xms1g", *class_archive.java_options()]
+    if input_bytes is not None and input_bytes < SMALL_INPUT_BYTES:
+        options.append("-XX:TieredStopAtLevel=1")
+    return {
+        "spark.driver.memory": f"{heap_mb}m",
+        "spark.driver.defaultJavaOptions": " ".join(options),
+    }

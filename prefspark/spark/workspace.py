@@ -1,0 +1,69 @@
+"""Where a step keeps its tables: a folder, or else the session's own storage."""
+
+import contextlib
+import tempfile
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame, DataFrameReader, Observation, SparkSession
+from pyspark.sql import functions as F
+
+from prefspark.spark import jvm
+from prefspark.spark.settings import preferring, sized_for
+
+
+@dataclass(frozen=True)
+class Workspace:
+    spark: SparkSession
+    folder: str | None = None
+    scratch: str | None = None
+
+    @property
+    def cores(self) -> int:
+        cluster = jvm.cluster(self.spark)
+        return max(cluster.cores // cluster.task_cores, 1)
+
+    def cores_per_task(self, tasks: int) -> int:
+        """On one machine, a stage with few tasks may use the cores that would be idle."""
+        cluster = jvm.cluster(self.spark)
+        return max(cluster.task_cores, cluster.cores // tasks if cluster.is_local else 1)
+
+    def sized_for(self, rows: int) -> contextlib.AbstractContextManager[None]:
+        return preferring(self.spark, sized_for(rows, self.cores))
+
+    def save(self, name: str | None, frame: DataFrame, **options: str) -> DataFrame:
+        """Compute the frame and cut its lineage. Without a name it lasts only for the step."""
+        if self.folder is None:
+            return frame.localCheckpoint()
+        path = f"{self.folder}/{name}" if name else f"{self.scratch}/{uuid.uuid4().hex}"
+        frame.write.options(**options).parquet(path, mode="overwrite")
+        return self._reader().schema(frame.schema).parquet(path)
+
+    def save_counted(self, name: str | None, frame: DataFrame) -> tuple[DataFrame, int]:
+        """As `save`, counting the rows on the way."""
+        counter = Observation()
+        saved = self.save(name, frame.observe(counter, F.count("*").alias("rows")))
+        return saved, counter.get.get("rows", 0)
+
+    def append(self, name: str, saved: DataFrame, more: DataFrame) -> DataFrame:
+        if self.folder is None:
+            return saved.union(more.localCheckpoint())
+        more.write.parquet(f"{self.folder}/{name}", mode="append")
+        return self._reader().schema(saved.schema).parquet(f"{self.folder}/{name}")
+
+    def load(self, name: str) -> DataFrame:
+        return self._reader().parquet(f"{self.folder}/{name}")
+
+    @contextlib.contextmanager
+    def checkpoints(self) -> Iterator[None]:
+        """MLlib's ALS overflows the stack after about 30 iterations without these."""
+        with tempfile.TemporaryDirectory() as local:
+            is_local = jvm.cluster(self.spark).is_local
+            folder = self.scratch or (local if is_local else None)
+            with jvm.checkpoint_folder(self.spark, folder) if folder else contextlib.nullcontext():
+                yield
+
+    def _reader(self) -> DataFrameReader:
+        # Our own paths are never patterns, whatever brackets the output folder has in its name.
+        return self.spark.read.option("__globPaths__", "false")
