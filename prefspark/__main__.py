@@ -1,0 +1,3 @@
+from prefspark.cli import main
+
+main()

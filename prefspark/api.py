@@ -1,0 +1,221 @@
+"""The steps as functions from DataFrames to DataFrames, on the caller's session.
+
+`config` has the keys of the TOML file, as nested dicts or dotted names. Results are computed at
+once and held by the executors. With `output` set, they go to a new folder under it instead, and
+so survive the loss of an executor.
+"""
+
+import contextlib
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame, SparkSession
+
+from prefspark.config.loading import merged, nested, validated
+from prefspark.config.recommenders import check_models
+from prefspark.config.schema import Config, ExpertsSource, ReferenceSource, Source
+from prefspark.errors import InputError
+from prefspark.pipeline import evaluate as evaluating
+from prefspark.pipeline import recommend as recommending
+from prefspark.pipeline import train as training
+from prefspark.pipeline import tune as tuning
+from prefspark.pipeline.consensus import agree
+from prefspark.pipeline.jobs import Job
+from prefspark.pipeline.lists import Lister
+from prefspark.pipeline.prepare import Prepared, index
+from prefspark.pipeline.rules import Rules
+from prefspark.spark.settings import FOR_EVERY_STEP, plain_errors, preferring
+from prefspark.spark.workspace import Workspace
+from prefspark.tables.preferences import save_preferences
+from prefspark.tables.ratings import check
+from prefspark.tables.reading import Input
+
+Settings = Mapping[str, Any] | None
+
+
+class Preparation(NamedTuple):
+    preferences: DataFrame
+    rejected: DataFrame
+
+
+class Evaluation(NamedTuple):
+    metrics: DataFrame
+    comparisons: DataFrame
+    user_metrics: DataFrame
+    lists: DataFrame | None
+
+
+class Tuning(NamedTuple):
+    trials: DataFrame
+    winner: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    trained: training.Trained
+    prepared: Prepared
+    settings: dict[str, Any]
+
+    @property
+    def similar_items(self) -> DataFrame | None:
+        return self.trained.similar_items
+
+
+def prepare(ratings: DataFrame, config: Settings = None) -> Preparation:
+    """Check the ratings, merge duplicates and add each one's Borda preference."""
+    with _step(ratings, config) as (settings, workspace):
+        checked = check(Input(ratings, "ratings", settings.ratings), settings.ratings)
+        with workspace.sized_for(checked.count):
+            preferences = save_preferences(checked.rows, checked.count, settings, workspace)
+            return Preparation(preferences, workspace.save(None, checked.rejected))
+
+
+def train(preferences: DataFrame, config: Settings = None) -> TrainedModel:
+    """Fit `recommend.model` on the preferences that `prepare` made."""
+    with (
+        _step(preferences, config) as (settings, workspace),
+        workspace.sized_for(_size(preferences)),
+    ):
+        prepared = index(preferences, settings, workspace)
+        return TrainedModel(training.train(prepared, settings, workspace), prepared, nested(config))
+
+
+def recommend(
+    model: TrainedModel,
+    preferences: DataFrame | None = None,
+    config: Settings = None,
+    consensus: DataFrame | None = None,
+    **rules: DataFrame,
+) -> DataFrame:
+    """Lists for the users of `preferences`, or else for those that the model was trained on.
+
+    The rules are `users`, `allow_items`, `deny_items` and `exclude`.
+    """
+    with _listing(model, preferences, config, rules) as (lister, settings, workspace):
+        return recommending.recommend(lister, consensus, settings, workspace).table
+
+
+def reasons(
+    model: TrainedModel,
+    preferences: DataFrame | None = None,
+    config: Settings = None,
+    **rules: DataFrame,
+) -> DataFrame:
+    """The rated items behind each item that `recommend` lists: `recommend.reasons`, or three."""
+    with _listing(model, preferences, config, rules) as (lister, settings, workspace):
+        if settings.engine == "joins":
+            raise InputError('Reasons need engine = "blocks".')
+        return workspace.save(None, lister.reasons(settings.recommend.reasons or 3))
+
+
+def consensus(lists: DataFrame, config: Settings = None) -> DataFrame:
+    """One ranking for each topic, from experts' ranked lists."""
+    with _step(lists, config) as (settings, workspace):
+        experts = Input(lists, "experts", settings.experts or ExpertsSource())
+        return agree(experts, None, settings.consensus, workspace, None).table
+
+
+def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Settings = None) -> DataFrame:
+    """How close `consensus.method` and those in `consensus.compare` come to judges' rankings."""
+    with _step(lists, merged({"consensus": {"reference": {}}}, nested(config))) as (
+        settings,
+        workspace,
+    ):
+        experts = Input(lists, "experts", settings.experts or ExpertsSource())
+        judges = Input(
+            reference, "consensus.reference", settings.consensus.reference or ReferenceSource()
+        )
+        agreed = agree(experts, judges, settings.consensus, workspace, None)
+        return lists.sparkSession.createDataFrame(agreed.metrics)
+
+
+def evaluate(
+    ratings: DataFrame,
+    config: Settings = None,
+    test: DataFrame | None = None,
+    lists: Mapping[str, DataFrame] | None = None,
+) -> Evaluation:
+    """Measure `evaluate.models`, and any `lists` from other systems, which need a `test`."""
+    implied = {"lists": {name: {} for name in lists or {}}} | (
+        {} if test is None else {"split": "files"}
+    )
+    with _step(ratings, merged({"evaluate": implied}, nested(config))) as (settings, workspace):
+        inputs = _rating_inputs(ratings, test, settings)
+        for name, frame in (lists or {}).items():
+            inputs[f"evaluate.lists.{name}"] = Input(frame, f"evaluate.lists.{name}", Source())
+        result = evaluating.evaluate(inputs, settings, workspace, None)
+        saved = {name: frame for name, (frame, _) in result.saved.items()}
+        small = (
+            ratings.sparkSession.createDataFrame(t) for t in (result.metrics, result.comparisons)
+        )
+        return Evaluation(
+            next(small), next(small), saved["user_metrics"], saved.get("evaluation_lists")
+        )
+
+
+def tune(ratings: DataFrame, config: Settings = None) -> Tuning:
+    """Search on validation data. The winner is a row for `models.NAME`."""
+    with _step(ratings, config) as (settings, workspace):
+        result = tuning.tune(_rating_inputs(ratings, None, settings), settings, workspace)
+        return Tuning(ratings.sparkSession.createDataFrame(result.trials), result.winner)
+
+
+def run(
+    spark: SparkSession,
+    config: Settings,
+    job: str = "run",
+    run_id: str | None = None,
+    force: bool = False,
+) -> str:
+    """Do a job as the command does, from files to a stored run. Returns the run's folder."""
+    return Job(job, nested(config), run_id, force).execute(spark).folder
+
+
+@contextlib.contextmanager
+def _step(frame: DataFrame, config: Settings) -> Iterator[tuple[Config, Workspace]]:
+    settings, spark = validated(nested(config)), frame.sparkSession
+    check_models(settings)
+    folder = f"{settings.output}/frames/{uuid.uuid4().hex}" if settings.output else None
+    with plain_errors(), preferring(spark, FOR_EVERY_STEP):
+        yield settings, Workspace(spark, folder, folder)
+
+
+@contextlib.contextmanager
+def _listing(
+    model: TrainedModel,
+    preferences: DataFrame | None,
+    config: Settings,
+    rules: dict[str, DataFrame],
+) -> Iterator[tuple[Lister, Config, Workspace]]:
+    prepared = model.prepared
+    size = prepared.layout.ratings if preferences is None else _size(preferences)
+    inputs = {}
+    for name, frame in rules.items():
+        if name not in Rules.__dataclass_fields__:
+            raise TypeError(f"{name!r} is not one of the rules {list(Rules.__dataclass_fields__)}")
+        inputs[f"recommend.{name}"] = Input(frame, f"recommend.{name}", Source())
+    step = _step(prepared.preferences, merged(model.settings, nested(config)))
+    with step as (settings, workspace), workspace.sized_for(size):
+        if preferences is not None:
+            prepared = index(preferences, settings, workspace, model.trained.items)
+        lister = Lister(model.trained, prepared, Rules.of(inputs, prepared), settings.recommend.n)
+        yield lister, settings, workspace
+
+
+def _size(preferences: DataFrame) -> int:
+    if not {"user_id", "item_id", "rating", "preference"} <= set(preferences.columns):
+        raise InputError(
+            f"Expected the preferences that prepare() makes, got {preferences.columns}."
+        )
+    if count := preferences.count():
+        return count
+    raise InputError("The preferences are empty.")
+
+
+def _rating_inputs(ratings: DataFrame, test: DataFrame | None, config: Config) -> dict[str, Input]:
+    frames = {"ratings": ratings, "evaluate.test": test}
+    return {
+        key: Input(frame, key, config.ratings) for key, frame in frames.items() if frame is not None
+    }

@@ -1,0 +1,126 @@
+"""The commands and their options. Heavy imports wait until a command needs them."""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from prefspark import __version__
+from prefspark.config.loading import read_settings, validated
+from prefspark.errors import InputError, SetupError
+from prefspark.progress import ConsoleHandler, console, log, printable
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A dotted key and a TOML value or a bare word."
+    ),
+]
+RunId = Annotated[str | None, typer.Option("--run-id", help="The run to make, continue or show.")]
+STEP_JOBS = {
+    "run": "Do every step that the config has a section or default for, then publish.",
+    "prepare": "Check the ratings, merge duplicates and compute preference scores.",
+    "train": "Fit the model on a prepared run.",
+    "recommend": "Write a list for every user of a trained run.",
+    "consensus": "Merge experts' ranked lists into one ranking for each topic.",
+    "evaluate": "Split the ratings, then fit, measure and compare models.",
+    "tune": "Search for the best algorithm and settings on validation data.",
+}
+
+app = typer.Typer(
+    help=f"prefspark {__version__}: top-N recommendations on Apache Spark.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _step_job(name: str) -> Callable[..., None]:
+    def command(
+        config: ConfigFile = None,
+        assignments: Assignments = None,
+        run_id: RunId = None,
+        if_configured: Annotated[
+            bool, typer.Option("--if-configured", help="Do nothing if the config lacks this step.")
+        ] = False,
+    ) -> None:
+        settings = read_settings(config, assignments or ())
+        section = {"consensus": "experts", "evaluate": "evaluate", "tune": "tune"}.get(name)
+        validated(settings)
+        if if_configured and section and section not in settings:
+            log.info("%s: skipped, since the config has no [%s]", name, section)
+            return
+        from prefspark.cli.launch import launch
+
+        launch(name, settings, run_id)
+
+    return command
+
+
+for job, summary in STEP_JOBS.items():
+    app.command(job, help=summary)(_step_job(job))
+
+
+@app.command()
+def publish(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    run_id: RunId = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Override the checks, or roll back.")
+    ] = False,
+) -> None:
+    """Check a run and make it the current one."""
+    from prefspark.cli.launch import launch
+
+    launch("publish", read_settings(config, assignments or ()), run_id, force)
+
+
+@app.command()
+def show(
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    run_id: RunId = None,
+    user: Annotated[str | None, typer.Option(help="Whose favourites and list to print.")] = None,
+    table: Annotated[
+        str | None, typer.Option(help="metrics, consensus, consensus_metrics or trials.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(help="Which topic's consensus to print.")] = None,
+) -> None:
+    """Print a user's list or a table of a run, without starting Spark."""
+    from prefspark.cli.stored import StoredRun
+
+    output = validated(read_settings(config, assignments or ())).output
+    StoredRun.open(output, run_id).show(user, table, topic)
+
+
+@app.command()
+def demo(config: ConfigFile = None, assignments: Assignments = None, run_id: RunId = None) -> None:
+    """Run everything on a generated film catalogue."""
+    from prefspark.cli.demo import run_demo
+
+    run_demo(read_settings(config, assignments or ()), run_id)
+
+
+@app.command()
+def warm_up() -> None:
+    """Compile the kernels and archive Spark's classes, so that local jobs start sooner."""
+    from prefspark.cli.demo import warm_up
+
+    warm_up()
+
+
+def main(job: str | None = None) -> None:
+    """Run the command line. With `job`, the arguments are that job's."""
+    log.addHandler(ConsoleHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app([job, *sys.argv[1:]] if job else None, prog_name="prefspark")
+    except (InputError, SetupError) as error:
+        console.print(f"Error: {printable(error)}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,61 @@
+"""Starting Spark for a job, and printing what the job found."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from prefspark.cli import printing
+from prefspark.config.loading import Settings, dotted
+from prefspark.config.schema import Config
+from prefspark.pipeline.jobs import Job
+from prefspark.spark import session
+
+
+def launch(name: str, settings: Settings, run_id: str | None, force: bool = False) -> None:
+    job = Job(name, settings, run_id, force)
+    with spark_for(job.check()) as spark:
+        run = job.execute(spark)
+        steps = run.existing_record()["steps"]
+        if name in ("run", "evaluate") and "evaluate" in steps:
+            printing.metrics(run.small_table("metrics"), run.small_table("comparisons"))
+        if name == "consensus":
+            printing.consensus(steps["consensus"]["report"]["topics"])
+            printing.consensus_metrics(run.small_table("consensus_metrics"))
+        if name == "tune":
+            printing.trials(run.small_table("trials"))
+
+
+@contextlib.contextmanager
+def spark_for(config: Config) -> Iterator[SparkSession]:
+    # These log each failed query as JSON, before the exception that we explain.
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
+        logging.getLogger(name).disabled = True
+    own = {
+        f"spark.{key.removeprefix('spark.')}": str(value).lower()
+        if isinstance(value, bool)
+        else str(value)
+        for key, value in dotted(config.spark).items()
+    }
+    sources = config.sources().values()
+    needs_catalog = bool(config.publish.database) or any(source.table for source in sources)
+    # Rating-level joins and MLlib keep the JVM busy, however small the input.
+    models = [config.recommend.model, *(config.evaluate.models if config.evaluate else ())]
+    is_light = config.engine == "blocks" and "mllib_als" not in f"{models} {config.models}"
+    sizes = [_local_bytes(source.path) for source in sources]
+    is_known = is_light and sizes and None not in sizes
+    spark = session.start(own, sum(filter(None, sizes)) if is_known else None, needs_catalog)
+    try:
+        yield spark
+    finally:
+        spark.stop()
+
+
+def _local_bytes(path: str | None) -> int | None:
+    if not path or not Path(path).exists():
+        return None
+    return sum(
+        file.stat().st_size for file in (Path(path), *Path(path).rglob("*")) if file.is_file()
+    )

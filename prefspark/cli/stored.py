@@ -1,0 +1,136 @@
+"""`show`: reading a stored run with pyarrow, without Spark."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+from pyarrow.fs import FileSelector, FileSystem, FileType, LocalFileSystem
+
+from prefspark.cli import printing
+from prefspark.errors import InputError
+from prefspark.runs.record import CURRENT, RECORD, Record, checked_run_id, parse_record
+
+TABLES = ("recommendations", "metrics", "consensus", "consensus_metrics", "trials")
+SHOWN_RANKS = 25
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    files: FileSystem
+    folder: str
+    record: Record
+
+    @classmethod
+    def open(cls, output: str | None, run_id: str | None) -> "StoredRun":
+        """The named run, or else the current one, or else the one that was written last."""
+        if not output:
+            raise InputError("Set output to the folder of results, as in --set output=out")
+        try:
+            files, root = _file_system(output)
+            run_id = (
+                run_id or _read(files, f"{root}/{CURRENT}").decode().strip() or _latest(files, root)
+            )
+            folder = f"{root}/runs/{checked_run_id(run_id, output)}" if run_id else root
+            content = _read(files, f"{folder}/{RECORD}")
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(f"Cannot open {output} without Spark: {error}") from error
+        if not content:
+            raise InputError(f"There is no run {run_id + ' ' if run_id else ''}in {output}.")
+        return cls(files, folder, parse_record(content, run_id))
+
+    def show(self, user: str | None, table: str | None, topic: str | None) -> None:
+        present = [name for name in TABLES if name in self.record["rows"]]
+        table = table or ("recommendations" if user else "consensus" if topic else None)
+        table = table or next(iter(present), "recommendations")
+        if table not in present:
+            raise InputError(
+                f"Run {self.record['run_id']} has no {table} to show. It has: {present}."
+            )
+        if table == "recommendations":
+            self._show_user(user)
+        elif table == "consensus":
+            self._show_consensus(topic)
+        elif table == "metrics":
+            printing.metrics(self._rows("metrics"), self._rows("comparisons"))
+        else:
+            getattr(printing, table)(self._rows(table))
+
+    def _show_user(self, user: str | None) -> None:
+        if user is None:
+            first = self._table("recommendations").head(1, columns=["user_id"]).to_pylist()
+            user = str(first[0]["user_id"]) if first else ""
+        listed = sorted(self._rows("recommendations", user_id=[user]), key=lambda row: row["rank"])
+        if not listed:
+            raise InputError(f"User {user} has no list in run {self.record['run_id']}.")
+        rated = self._rows("preferences", user_id=[user])
+        liked = sorted(rated, key=lambda row: (-row["preference"], row["item_id"]))[: len(listed)]
+        reasons = sorted(self._rows("reasons", user_id=[user]), key=lambda row: row["contribution"])
+        because = {
+            r["item_id"]: r["because_item_id"] for r in reasons if r["because_item_id"] is not None
+        }
+        titles = self._titles([row["item_id"] for row in (*listed, *rated)])
+        for row in listed:
+            row |= {
+                "item": titles[row["item_id"]],
+                "because": titles.get(because.get(row["item_id"])),
+            }
+        printing.user_list(user, [(titles[row["item_id"]], row["rating"]) for row in liked], listed)
+
+    def _show_consensus(self, topic: str | None) -> None:
+        known = list(self.record["steps"]["consensus"]["report"]["topics"])
+        rows = self._rows(
+            "consensus", topic=[topic] if topic else known, rank=range(SHOWN_RANKS + 1)
+        )
+        if not rows:
+            raise InputError(f"There is no topic {topic!r}. Some are: {known}.")
+        titles, topics = self._titles([row["item_id"] for row in rows]), defaultdict(list)
+        for row in sorted(rows, key=lambda row: (row["topic"], row["rank"])):
+            topics[row["topic"]].append(row | {"item": titles[row["item_id"]]})
+        printing.consensus(topics)
+
+    def _titles(self, ids: list[Any]) -> dict[Any, str]:
+        known = {str(row["item_id"]): row["title"] for row in self._rows("titles", item_id=ids)}
+        return {each: known.get(str(each)) or str(each) for each in ids}
+
+    def _table(self, name: str) -> ds.Dataset:
+        return ds.dataset(f"{self.folder}/{name}", filesystem=self.files, format="parquet")
+
+    def _rows(self, name: str, **wanted: Any) -> list[Record]:
+        """The rows whose columns have one of the wanted values, which may be given as text."""
+        if name not in self.record["rows"]:
+            return []
+        table, condition = self._table(name), pc.scalar(True)
+        for column, values in wanted.items():
+            kind, typed = table.schema.field(column).type, []
+            for value in values:
+                try:
+                    typed.append(pa.scalar(str(value)).cast(kind))
+                except pa.ArrowInvalid:  # No id of that type is spelled so.
+                    continue
+            condition &= pc.field(column).isin(pa.array(typed, kind))
+        return list(table.to_table(filter=condition).to_pylist())
+
+
+def _file_system(output: str) -> tuple[FileSystem, str]:
+    if ":/" not in output:
+        return LocalFileSystem(), os.path.abspath(output)
+    files, path = FileSystem.from_uri(output.replace("s3a:", "s3:", 1))
+    return files, path.rstrip("/")
+
+
+def _read(files: FileSystem, path: str) -> bytes:
+    if files.get_file_info(path).type != FileType.File:
+        return b""
+    with files.open_input_stream(path) as stream:
+        return bytes(stream.read())
+
+
+def _latest(files: FileSystem, root: str) -> str:
+    runs = files.get_file_info(FileSelector(f"{root}/runs", allow_not_found=True))
+    return (
+        str(max(runs, key=lambda run: (run.mtime_ns or 0, run.base_name)).base_name) if runs else ""
+    )

@@ -1,0 +1,1 @@
+"""The settings: their names and limits, and how they are read."""

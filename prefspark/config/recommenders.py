@@ -1,0 +1,87 @@
+"""From a model's name and its row in the config to the model."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from prefspark.config.loading import explained, nearest
+from prefspark.config.schema import Config
+from prefspark.errors import InputError
+from prefspark.evaluation.auto import Auto
+from prefspark.models.base import Context
+from prefspark.models.built_in import ALGORITHMS, MODELS
+from prefspark.models.knn import ItemKnn
+from prefspark.models.model import Model, Recommender
+from prefspark.models.ratings import Signal
+
+
+def context(config: Config) -> Context:
+    return Context(config.seed, config.task_mb)
+
+
+def recommender(name: str, config: Config) -> Recommender:
+    known = [*MODELS, "auto", *config.models]
+    if name not in known:
+        raise InputError(f"Unknown model {name!r}. Did you mean {nearest(name, known)}?")
+    built_in = {"algorithm": "auto"} if name == "auto" else MODELS.get(name, {})
+    own = config.models.get(name, {})
+    is_changed = own.get("algorithm", built_in.get("algorithm")) != built_in.get("algorithm")
+    return from_row(own if is_changed else built_in | own, name)
+
+
+def from_row(row: Mapping[str, Any], name: str) -> Recommender:
+    settings, where = dict(row), f"models.{name}."
+    algorithm = str(settings.pop("algorithm", ""))
+    if algorithm == "auto":
+        return _build(Auto, settings, where)
+    if algorithm not in ALGORITHMS:
+        builtin = f" To change a built-in model, did you mean {nearest(name, MODELS)}?"
+        raise InputError(
+            f"{where}algorithm must be one of {', '.join(ALGORITHMS)}.{'' if algorithm else builtin}"
+        )
+    signal = settings.pop("signal", "preference")
+    if signal not in typing.get_args(Signal):
+        raise InputError(f"{where}signal must be one of {', '.join(typing.get_args(Signal))}.")
+    return Model(_build(ALGORITHMS[algorithm], settings, where), signal)
+
+
+def to_row(model: Recommender) -> dict[str, Any]:
+    """Every setting of the model, so that the row means the same when defaults change."""
+    if not isinstance(model, Model):
+        return {"algorithm": "auto"} | dataclasses.asdict(model)  # type: ignore[call-overload]
+    (name,) = (name for name, kind in ALGORITHMS.items() if type(model.algorithm) is kind)
+    settings = dataclasses.asdict(model.algorithm)  # type: ignore[call-overload]
+    row = {"algorithm": name, "signal": model.signal} | settings
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def check_models(config: Config) -> None:
+    """Find any fault in the models before a job spends time on data."""
+    for name in (*config.models, *(config.evaluate.models if config.evaluate else ())):
+        recommender(name, config)
+    chosen = recommender(config.recommend.model, config)
+    if config.engine == "joins":
+        knn = getattr(chosen, "algorithm", None)
+        is_plain = isinstance(knn, ItemKnn) and knn.neighbourhood == "fixed" and not knn.normalize
+        if not is_plain or getattr(chosen, "signal", None) != "preference":
+            raise InputError(
+                'engine = "joins" runs only pref_item_knn with the fixed neighbourhood. '
+                'Set recommend.model = "pref_item_knn".'
+            )
+        if config.recommend.reasons:
+            raise InputError('recommend.reasons needs engine = "blocks".')
+
+
+def _build(kind: type[Any], settings: dict[str, Any], where: str) -> Any:
+    keys = [field.name for field in dataclasses.fields(kind)]
+    for key in settings:
+        if key not in keys:
+            meant = nearest(key, [*keys, "algorithm", "signal"])
+            raise InputError(f"Unknown key {where}{key}. Did you mean {where}{meant}?")
+    try:
+        return TypeAdapter(kind).validate_python(settings)
+    except ValidationError as error:
+        raise explained(error, where, lambda _: keys) from error

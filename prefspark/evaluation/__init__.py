@@ -1,0 +1,1 @@
+"""Splits, metrics and comparisons, and the searches that are built on them."""

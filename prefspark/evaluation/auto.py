@@ -1,0 +1,150 @@
+"""`auto`: a short search on validation data, then the best blend, refitted on everything."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from prefspark.blocks.collection import Block, Blocks, Sent
+from prefspark.errors import InputError
+from prefspark.evaluation.measuring import is_relevant, lowest_relevant
+from prefspark.evaluation.splits import validation
+from prefspark.evaluation.weight_search import Cases, ascend, shortlists
+from prefspark.kernels.arrays import ones, select_entries
+from prefspark.kernels.hashing import uniform
+from prefspark.models.als import Als
+from prefspark.models.base import Context, positive
+from prefspark.models.blend import Blend
+from prefspark.models.ease import Ease
+from prefspark.models.knn import ItemKnn, UserKnn
+from prefspark.models.model import Model
+from prefspark.models.popularity import Popularity
+from prefspark.models.ratings import Ratings, only_users
+from prefspark.models.scorers import Scorer
+from prefspark.models.sgd import BiasedSvd
+
+# A saved blend refers to these by name and is scored with these settings.
+MEMBERS = {
+    "ease": Model(Ease(max_items=6000, target_power=2, user_damping=0.5, item_damping=0.3), "preference"),
+    "als": Model(Als(), "preference"),
+    "user_knn": Model(UserKnn(), "preference"),
+    "item_knn": Model(ItemKnn(shrinkage=10), "preference"),
+    "popularity": Model(Popularity(), "binary"),
+}  # fmt: skip
+PREDICTOR = "predicted_rating"
+MODELS = MEMBERS | {PREDICTOR: Model(BiasedSvd(factors=20, regularization=0.06), "rating")}
+FIRST_GUESS = np.array([1, 0.5, 0, 0, 0, 0], np.float32)
+HISTORY_BOUNDS = (3, 10, 40)  # Users on each side of these may get weights of their own.
+CAUTION, CAUTION_IN_A_BAND = 0.5, 1.5
+# Small data is validated on several folds, to reach about this many users.
+ENOUGH_CASES, MOST_CASES, MOST_FOLDS, FEWEST_CASES = 2500, 12_000, 4, 100
+
+
+@dataclass(frozen=True)
+class Auto:
+    """The one part holds `weights` for each band of history lengths, and the members' parts."""
+
+    search_ratings: int = positive(3_000_000)  # Larger data is searched on a sample of its users.
+    needs_spark: ClassVar[bool] = False
+    leaves_notes: ClassVar[bool] = True
+
+    def fit(self, ratings: Ratings, context: Context) -> Blocks:
+        sample = partial(_sample, self.search_ratings / ratings.layout.ratings, context.seed)
+        searched = Ratings(
+            ratings.histories.map(sample).keep(), ratings.layout, ratings.borda_weights
+        )
+        (choice,) = searched.in_tasks(lambda _, few: _search(few, context)).collect()
+        used = [name for name, each in zip(MODELS, choice["weights"].T, strict=True) if each.any()]
+        fitted = _fit_all(used, ratings, context)
+        names = list(fitted)
+
+        def bundle(_: int, *groups: list[Block]) -> Sent:
+            numbered = ({f"{n:06}": part for n, part in enumerate(parts)} for parts in groups)
+            members = dict(zip(names, numbered, strict=True))
+            yield 0, choice | {"members": members, "note": {"text": _describe(choice["weights"])}}
+
+        first, *others = (parts.gathered() for parts in fitted.values())
+        return first.join(bundle, *others)
+
+    def scorer(self, history: Block, parts: list[Block]) -> Scorer:
+        (part,) = parts
+        members = {name: [each[n] for n in sorted(each)] for name, each in part["members"].items()}
+        return _blend(history, members, part)
+
+
+def _search(ratings: Ratings, context: Context) -> Block:
+    (everything,) = ratings.histories.collect()
+    rated = everything["ratings"].data[~np.isnan(everything["ratings"].data)].astype(float)
+    scale = np.array([rated.mean(), rated.std() or 1]) if len(rated) else np.array([1.0, 1.0])
+    choice = {"scale": scale, "weights": np.tile(FIRST_GUESS, (len(HISTORY_BOUNDS) + 1, 1))}
+    lowest, found = lowest_relevant(ratings), []
+    for fold in range(MOST_FOLDS):
+        if sum(len(cases.history) for cases in found) < ENOUGH_CASES:
+            found += _cases(validation(context.seed, fold).apply(ratings), lowest, choice, context)
+    if sum(len(cases.history) for cases in found) < FEWEST_CASES:
+        return choice
+    cases = Cases(*map(np.concatenate, zip(*found, strict=True)))
+    overall, bands = ascend(cases, FIRST_GUESS, CAUTION), _bands(cases.history)
+    for band in range(len(choice["weights"])):
+        own = cases.where(bands == band)
+        is_enough = FEWEST_CASES <= len(own.history) < len(cases.history)
+        choice["weights"][band] = ascend(own, overall, CAUTION_IN_A_BAND) if is_enough else overall
+    return choice
+
+
+def _cases(training: Ratings, lowest: float, choice: Block, context: Context) -> list[Cases]:
+    (history,) = training.histories.collect()
+    seen, test = history["ratings"], history["test"]
+    relevant = ones(select_entries(test, is_relevant(test.data, lowest)))
+    rows = np.flatnonzero((np.diff(relevant.indptr) > 0) & (np.diff(seen.indptr) > 0))
+    if not len(rows):
+        return []
+    rows = np.sort(rows[np.argsort(uniform(context.seed, rows, 0))[:MOST_CASES]])
+    fitted = _fit_all(list(MODELS), training, context)
+    members = {name: parts.collect() for name, parts in fitted.items()}
+    blend = _blend(only_users(history, rows), members, choice)
+    return shortlists(blend, np.arange(len(rows)), seen[rows], relevant[rows])
+
+
+def _fit_all(names: list[str], ratings: Ratings, context: Context) -> dict[str, Blocks]:
+    fitted = {}
+    for name in names:
+        try:
+            fitted[name] = MODELS[name].fit(ratings, context).keep()
+        except InputError:  # The predictor needs one task, and a blend can do without it.
+            if name != PREDICTOR:
+                raise
+    return fitted
+
+
+def _blend(history: Block, members: dict[str, list[Block]], choice: Block) -> Blend:
+    scorers = {name: MODELS[name].scorer(history, parts) for name, parts in members.items()}
+    return Blend(
+        {place: scorers[name] for place, name in enumerate(MEMBERS) if name in scorers},
+        choice["weights"][_bands(np.diff(history["ratings"].indptr))],
+        scorers.get(PREDICTOR),
+        tuple(choice["scale"]),
+        history["ratings"].shape[1],
+    )
+
+
+def _bands(history_lengths: np.ndarray) -> np.ndarray:
+    return np.searchsorted(HISTORY_BOUNDS, history_lengths, side="right")
+
+
+def _sample(share: float, seed: int, history: Block) -> Block:
+    counts = np.diff(history["ratings"].indptr)
+    is_drawn = uniform(seed, history["first"] + np.arange(len(counts)), 2**32 - 2) < share
+    return only_users(history, np.flatnonzero(is_drawn & (counts > 0)))
+
+
+def _describe(weights: np.ndarray) -> str:
+    starts, sentences = (1, *HISTORY_BOUNDS), []
+    for band, own in enumerate(weights):
+        if band == 0 or (own != weights[band - 1]).any():
+            terms = [
+                f"{name} {weight:g}" for name, weight in zip(MODELS, own, strict=True) if weight
+            ]
+            sentences.append(f"from {starts[band]} ratings: {', '.join(terms)}")
+    return f"auto chose these weights for users with a history {'; '.join(sentences)}."

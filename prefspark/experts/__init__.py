@@ -1,0 +1,1 @@
+"""Expert consensus by ordered weighted averaging (Sohail et al.), in native Spark."""

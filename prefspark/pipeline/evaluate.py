@@ -1,0 +1,140 @@
+"""Measuring models, and other systems' lists, into tables."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from prefspark.blocks.collection import Block
+from prefspark.blocks.distributed import SparkBlocks
+from prefspark.blocks.layout import Layout
+from prefspark.blocks.packing import pack
+from prefspark.config.recommenders import context, recommender
+from prefspark.config.schema import Config, Evaluate
+from prefspark.errors import InputError
+from prefspark.evaluation import tables
+from prefspark.evaluation.measuring import Protocol, lowest_relevant
+from prefspark.evaluation.running import run_study
+from prefspark.evaluation.summary import Study, all_results, summarise
+from prefspark.kernels.top_k import NOTHING
+from prefspark.models.ratings import Ratings
+from prefspark.pipeline.prepare import Prepared
+from prefspark.pipeline.splitting import checked_for, divide
+from prefspark.progress import log
+from prefspark.spark.settings import refuse_sql
+from prefspark.spark.workspace import Workspace
+from prefspark.tables import values
+from prefspark.tables.lookups import with_ids
+from prefspark.tables.reading import Input
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    metrics: pa.Table
+    comparisons: pa.Table
+    saved: dict[str, tuple[DataFrame, int]]  # user_metrics and evaluation_lists, with their sizes
+    relevant: float
+    notes: list[str]
+
+
+def evaluate(
+    inputs: Mapping[str, Input], config: Config, workspace: Workspace, run_id: str | None
+) -> Evaluated:
+    settings, checked = config.evaluate or Evaluate(), checked_for(inputs["ratings"], config)
+    with workspace.sized_for(checked.count):
+        divided = divide(checked, inputs.get("evaluate.test"), config, workspace)
+        prepared = divided.prepared
+        ratings = prepared.ratings(config)
+        protocol = _protocol(settings, ratings)
+        study = Study(divided.splits, [*settings.models, *settings.lists], protocol)
+        log.info(
+            "Measuring %d models on %d splits of %s ratings; ratings from %g up are relevant",
+            len(study.models), len(study.splits), f"{prepared.layout.ratings:,}", protocol.relevant,
+        )  # fmt: skip
+        entrants = [
+            *(recommender(name, config) for name in settings.models),
+            *(
+                _packed_lists(inputs[f"evaluate.lists.{name}"], prepared, protocol)
+                for name in settings.lists
+            ),
+        ]
+        results = run_study(ratings, study.splits, entrants, protocol, context(config))
+        metrics, comparisons = summarise(study, results)
+        skipped = [
+            name
+            for name in settings.candidates
+            if all(row["candidates"] != name for row in metrics)
+        ]
+        notes = [_why_skipped(name, protocol, prepared.layout) for name in skipped]
+        if not metrics:
+            raise InputError(f"There is nothing to measure. {notes[0]}")
+        for note in notes:
+            log.info("%s", note)
+        wanted = {"user_metrics": (tables.user_rows, tables.USER_METRICS)}
+        if settings.write_lists:
+            wanted["evaluation_lists"] = (tables.list_rows, tables.LISTS)
+        saved = {}
+        for name, (to_rows, schema) in wanted.items():
+
+            def rows(
+                _: int, *groups: list[Block], to_rows: tables.ToRows = to_rows
+            ) -> Iterator[pa.RecordBatch]:
+                return to_rows(study, all_results(groups))
+
+            frame = prepared.users.decode(results[0].table(rows, schema, *results[1:]))  # type: ignore[attr-defined]
+            frame = prepared.items.decode(frame) if "item" in schema.names else frame
+            columns = [f"{each}_id" if each in ("user", "item") else each for each in schema.names]
+            saved[name] = workspace.save_counted(name, frame.select(columns))
+    return Evaluated(
+        tables.with_run_id(metrics, tables.METRICS, run_id),
+        tables.with_run_id(comparisons, tables.COMPARISONS, run_id),
+        saved,
+        protocol.relevant,
+        notes,
+    )
+
+
+def _protocol(settings: Evaluate, ratings: Ratings) -> Protocol:
+    return Protocol(
+        lowest_relevant(ratings) if settings.relevant is None else settings.relevant,
+        tuple(sorted(settings.cutoffs)),
+        tuple(settings.candidates),
+        settings.head_items,
+        with_lists=settings.write_lists,
+    )
+
+
+def _why_skipped(candidates: str, protocol: Protocol, layout: Layout) -> str:
+    if candidates == "long_tail" and layout.items <= protocol.head_items:
+        return (
+            f"long_tail is skipped: evaluate.head_items = {protocol.head_items} leaves none of "
+            f"the {layout.items} items."
+        )
+    return (
+        f"{candidates} is skipped: no user has an unseen test rating of {protocol.relevant:g} "
+        "or more among those candidates. Check evaluate.relevant and the split."
+    )
+
+
+def _packed_lists(table: Input, prepared: Prepared, protocol: Protocol) -> SparkBlocks:
+    """Users x places of item numbers, in the order of `rank`. An item counts the first time."""
+    types = {"user": prepared.users.id_type, "item": prepared.items.id_type}
+    no_rank = refuse_sql(values.literal(f"{table.label} has a rank that is not a number."))
+    rank = f"coalesce({values.number(table, table.need('rank'))}, {no_rank}) AS rank"
+    in_order = Window.partitionBy("user_id").orderBy("rank", "item_id")
+    depth = max(protocol.cutoffs) + protocol.head_items
+    rows = (
+        with_ids(table, types, rank)
+        .groupBy("user_id", "item_id")
+        .agg(F.min("rank").alias("rank"))
+        .withColumn("place", F.row_number().over(in_order) - 1)
+        .where(F.col("place") < depth)
+    )
+    pairs = prepared.users.encode(prepared.items.encode(rows, "left")).selectExpr(
+        "user", "place AS item", f"coalesce(item, {NOTHING}) AS listed"
+    )
+    like, shape = prepared.histories, Layout(prepared.layout.user_bounds, (0, depth), 0)
+    assert like is not None
+    return pack(pairs, {"items": "listed"}, shape, like.block_mb, like.workspace).keep()

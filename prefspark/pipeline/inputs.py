@@ -1,0 +1,49 @@
+"""Opening the inputs that a job's steps read, before anything is written."""
+
+from collections.abc import Iterable
+
+from pyspark.sql import SparkSession
+
+from prefspark.config.schema import Config, Source
+from prefspark.errors import InputError
+from prefspark.experts.lists import open_lists
+from prefspark.runs.output import Output
+from prefspark.tables.reading import Input, read
+
+# The keys, or their beginnings, of the inputs that each step reads.
+READS = {
+    "prepare": ("ratings", "items"),
+    "train": (),
+    "recommend": ("recommend.", "experts"),
+    "consensus": ("experts", "consensus."),
+    "evaluate": ("ratings", "evaluate."),
+    "tune": ("ratings", "evaluate.test"),
+}
+
+
+def open_inputs(
+    spark: SparkSession, steps: Iterable[str], config: Config, output: Output
+) -> dict[str, Input]:
+    wanted, inputs = tuple(key for step in steps for key in READS[step]), {}
+    for key, source in config.sources().items():
+        if source.path:
+            paths = output.files.matches(source.path)
+            output.refuse_overlap(key, paths or [source.path])
+            if not paths and key.startswith(wanted):
+                raise InputError(f"Cannot read {key}: the path {source.path} does not exist.")
+        if key.startswith(wanted):
+            inputs[key] = table = _open(spark, key, source, config)
+            if source.table:
+                folders = {file.rpartition("/")[0] for file in table.frame.inputFiles()}
+                output.refuse_overlap(key, folders)
+    return inputs
+
+
+def _open(spark: SparkSession, key: str, source: Source, config: Config) -> Input:
+    if key in ("experts", "consensus.reference"):
+        return open_lists(spark, key, source, "expert" if key == "experts" else "judge")
+    if key == "evaluate.test":  # It is laid out like the ratings, unless it says otherwise.
+        source = config.ratings.model_copy(
+            update=source.model_dump(include=source.model_fields_set | {"path", "table"})
+        )
+    return read(spark, key, source, long_fields=key == "items")

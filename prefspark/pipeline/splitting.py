@@ -1,0 +1,107 @@
+"""Ratings made ready to be measured on: packed once, with the splits to apply to them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from prefspark.config.schema import Config, Evaluate
+from prefspark.errors import InputError
+from prefspark.evaluation.splits import Fold, GivenN, Marked, Split
+from prefspark.pipeline.prepare import Prepared, index
+from prefspark.progress import log
+from prefspark.spark.workspace import Workspace
+from prefspark.tables.lookups import as_id
+from prefspark.tables.preferences import merge_duplicates, save_preferences
+from prefspark.tables.quantile import quantile
+from prefspark.tables.ratings import Checked, check
+from prefspark.tables.reading import Input
+
+DEFAULT_TEST_USERS = 0.2
+
+
+@dataclass(frozen=True)
+class Divided:
+    prepared: Prepared
+    splits: list[Split]
+
+
+def checked_for(ratings: Input, config: Config) -> Checked:
+    is_timed = config.evaluate is not None and config.evaluate.split == "time"
+    return check(
+        ratings,
+        config.ratings,
+        is_timed,
+        is_timed and bool(config.evaluate and config.evaluate.cut),
+    )
+
+
+def divide(checked: Checked, test: Input | None, config: Config, workspace: Workspace) -> Divided:
+    settings = config.evaluate or Evaluate()
+    if settings.split in ("kfold", "given_n"):
+        preferences = save_preferences(checked.rows, checked.count, config, workspace)
+    else:
+        if settings.split == "time":
+            training, held_out = _cut_in_time(checked.rows, settings)
+        else:
+            training, held_out = checked.rows, _test_rows(test, checked.rows, config)
+        known = save_preferences(training, checked.count, config, workspace)
+        # A pair on both sides stays in training, where it makes the item no candidate.
+        unseen = merge_duplicates(held_out, config.ratings.unrated_value).join(
+            known, ["user_id", "item_id"], "left_anti"
+        )
+        marked = unseen.withColumn("preference", F.lit(float("nan")))
+        preferences = workspace.save(None, known.unionByName(marked))
+    prepared = index(preferences, config.model_copy(update={"engine": "blocks"}), workspace)
+    return Divided(prepared, _splits(settings, config.seed, prepared.layout.users))
+
+
+def _splits(settings: Evaluate, seed: int, users: int) -> list[Split]:
+    folds = range(settings.folds)
+    if settings.split == "kfold":
+        return [Fold(seed, settings.folds, fold) for fold in folds]
+    if settings.split != "given_n":
+        return [Marked(settings.split)]
+    tested = settings.test_users or max(round(DEFAULT_TEST_USERS * users), 1)
+    sizes = settings.training_users or [max(users - tested, 1)]
+    if max(sizes) + tested > users:
+        raise InputError(
+            f"evaluate.training_users ({max(sizes):,}) and evaluate.test_users ({tested:,}) add "
+            f"up to more than the {users:,} users in the ratings."
+        )
+    return [
+        GivenN(seed, users, size, tested, given, fold)
+        for size in sizes
+        for given in settings.given
+        for fold in folds
+    ]
+
+
+def _cut_in_time(rows: DataFrame, settings: Evaluate) -> tuple[DataFrame, DataFrame]:
+    """One cut for everyone, before duplicates are merged, so nothing trains on the future."""
+    cut = (
+        settings.cut.timestamp()
+        if settings.cut
+        else quantile(rows, "time", 1 - settings.test_share)
+    )
+    assert cut is not None
+    moment = datetime.fromtimestamp(cut, UTC).isoformat()
+    before, after = rows.where(F.col("time") < cut), rows.where(F.col("time") >= cut)
+    for name, side in (("before", before), ("from", after)):
+        if side.isEmpty():
+            raise InputError(f"There are no ratings {name} the cut at {moment}. Set evaluate.cut.")
+    log.info("Ratings from %s on are the test", moment)
+    return before, after
+
+
+def _test_rows(test: Input | None, training: DataFrame, config: Config) -> DataFrame:
+    if test is None:
+        raise InputError('split = "files" needs the test ratings in evaluate.test.')
+    rows = check(test, config.ratings.model_copy(update={"since": None, "until": None})).rows
+    given, wanted = dict(rows.dtypes), dict(training.dtypes)
+    ids = (
+        f"{as_id(key, given[key], wanted[key], test.label)} AS {key}"
+        for key in ("user_id", "item_id")
+    )
+    return rows.selectExpr(*ids, "rating", "time")

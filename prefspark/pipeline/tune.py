@@ -1,0 +1,112 @@
+"""A seeded search over algorithm, signal and settings, on validation data."""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from prefspark.config.recommenders import context, from_row
+from prefspark.config.schema import Config
+from prefspark.errors import InputError
+from prefspark.evaluation.measuring import Protocol, lowest_relevant
+from prefspark.evaluation.running import run_study
+from prefspark.evaluation.splits import validation
+from prefspark.evaluation.summary import Study, summarise
+from prefspark.pipeline.splitting import checked_for, divide
+from prefspark.progress import log
+from prefspark.spark.workspace import Workspace
+from prefspark.tables.reading import Input
+
+if TYPE_CHECKING:
+    import optuna
+
+# Trials that run side by side. It is fixed, so that the search does not depend on the cluster.
+ROUND = 6
+TRIALS = pa.schema(
+    {
+        "trial": pa.int32(), "algorithm": pa.string(), "signal": pa.string(),
+        "settings": pa.string(), "ndcg": pa.float64(), "low": pa.float64(), "high": pa.float64(),
+    }
+)  # fmt: skip
+# For each algorithm: setting -> lowest, highest, and where the search starts. All on a log scale.
+NEIGHBOURS = {"neighbours": (10, 500, 80), "shrinkage": (0.1, 300.0, 0.1)}
+RANGES: dict[str, dict[str, tuple[Any, Any, Any]]] = {
+    "als": {
+        "factors": (8, 192, 64),
+        "alpha": (0.5, 64.0, 8.0),
+        "regularization_scale": (0.25, 3.0, 1.0),
+    },
+    "ease": {"regularization_scale": (0.05, 20.0, 1.0)},
+    "item_knn": NEIGHBOURS,
+    "user_knn": NEIGHBOURS,
+    "pure_svd": {"factors": (2, 128, 20)},
+    "popularity": {},
+}
+
+
+@dataclass(frozen=True)
+class Tuned:
+    trials: pa.Table
+    winner: dict[str, Any]  # A row for [models.NAME].
+
+
+def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> Tuned:
+    import optuna  # Slow to import, and needed only here.
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    settings, checked = config.tune, checked_for(inputs["ratings"], config)
+    sampler = optuna.samplers.TPESampler(seed=config.seed, constant_liar=True)
+    search = optuna.create_study(direction="maximize", sampler=sampler)
+    for name in settings.algorithms:  # Defaults go first, so the winner is at least as good.
+        starts = {f"{name}.{key}": start for key, (_, _, start) in RANGES[name].items()}
+        search.enqueue_trial({"algorithm": name, "signal": "preference"} | starts)
+    deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
+    rows: list[dict[str, Any]] = []
+    with workspace.sized_for(checked.count):
+        divided = divide(checked, inputs.get("evaluate.test"), config, workspace)
+        ratings = divided.prepared.ratings(config)
+        if config.evaluate:  # What `evaluate` tests first stays unseen.
+            ratings = divided.splits[0].apply(ratings)
+        given = config.evaluate.relevant if config.evaluate else None
+        relevant = lowest_relevant(ratings) if given is None else given
+        protocol = Protocol(relevant, (settings.cutoff,), with_atop=False)
+        signals = ["preference", "binary"] + ["rating"] * (checked.lowest >= 0)
+        while len(rows) < settings.trials and (not rows or time.monotonic() < deadline):
+            trials = [search.ask() for _ in range(min(ROUND, settings.trials - len(rows)))]
+            proposed = [_propose(trial, list(settings.algorithms), signals) for trial in trials]
+            study = Study([validation(config.seed)], [str(t.number) for t in trials], protocol)
+            models = [from_row(row, "tuned") for row in proposed]
+            results = run_study(ratings, study.splits, models, protocol, context(config))
+            scores = [row for row in summarise(study, results)[0] if row["metric"] == "ndcg"]
+            if not scores:
+                raise InputError("There are too few ratings to hold any relevant ones out.")
+            for trial, row, score in zip(trials, proposed, scores, strict=True):
+                search.tell(trial, score["value"])
+                own = {key: row[key] for key in RANGES[row["algorithm"]]}
+                rows.append(
+                    row
+                    | score
+                    | {"trial": trial.number, "settings": json.dumps(own), "ndcg": score["value"]}
+                )
+            log.info(
+                "%d trials: the best NDCG@%d is %.4f", len(rows), settings.cutoff, search.best_value
+            )
+    best = max(rows, key=lambda row: row["ndcg"])
+    winner = {key: best[key] for key in ("algorithm", "signal")} | json.loads(best["settings"])
+    return Tuned(pa.Table.from_pylist(rows, TRIALS), winner)
+
+
+def _propose(trial: "optuna.Trial", algorithms: list[str], signals: list[str]) -> dict[str, Any]:
+    algorithm = trial.suggest_categorical("algorithm", algorithms)
+    row: dict[str, Any] = {
+        "algorithm": algorithm,
+        "signal": trial.suggest_categorical("signal", signals),
+    }
+    for key, (low, high, _) in RANGES[algorithm].items():
+        suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
+        row[key] = round(suggest(f"{algorithm}.{key}", low, high, log=True), 4)
+    return row

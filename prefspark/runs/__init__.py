@@ -1,0 +1,1 @@
+"""The output folder: runs, their records, locks, and publishing."""

@@ -1,0 +1,1 @@
+"""Reading and checking input, and the tables that every model starts from."""

@@ -1,0 +1,172 @@
+"""Opening any input with Spark's readers, and finding its columns."""
+
+import codecs
+import re
+from dataclasses import dataclass
+
+from pyspark.errors import AnalysisException, IllegalArgumentException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StringType, StructField, StructType
+
+from prefspark.config.schema import Source
+from prefspark.errors import InputError
+
+MALFORMED = "_malformed_line"
+FORMATS = {
+    "csv": ("csv", "txt", "dat", "data"),
+    "tsv": ("tsv", "tab"),
+    "json": ("json", "jsonl", "ndjson"),
+    "preflib": ("soc", "soi", "toc", "toi"),
+}
+NOT_PLAIN = ("array", "map", "struct", "variant")
+# For each key that names a column: its default name, then others that need no setting.
+COLUMN_NAMES = {
+    "user": ("user_id", "user", "customer_id"),
+    "item": ("item_id", "item", "movie_id", "isbn", "book_id", "product_id"),
+    "rating": ("rating", "book_rating"),
+    "title": ("title", "book_title", "name"),
+    "rank": ("rank", "position"),
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A table as it was read. `key` is its section of the config, for messages."""
+
+    frame: DataFrame
+    key: str
+    source: Source
+    is_text: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.key} ({self.source.place})" if self.source.place else self.key
+
+    def find(self, role: str) -> str | None:
+        """SQL for the column that plays this role, whatever its case and punctuation."""
+        chosen = getattr(self.source, role, None)
+        if chosen == "":
+            return None
+        default, *others = [chosen] if chosen else COLUMN_NAMES.get(role, (role,))
+        columns = self.frame.columns
+        matches = (
+            [name for name in columns if name == default]
+            or [name for name in columns if _plain(name) == _plain(default)]
+            or [name for name in columns if _plain(name) in map(_plain, others)]
+        )
+        if len(matches) > 1:
+            raise InputError(
+                f"In {self.label}, {' and '.join(map(repr, matches))} could each be the {role} "
+                f"column. Keep one, or set {self.key}.{role}."
+            )
+        if not matches and chosen:
+            raise self._missing(role, default)
+        if matches and self.frame.schema[matches[0]].dataType.typeName() in NOT_PLAIN:
+            raise InputError(f"In {self.label}, column {matches[0]!r} must hold plain values.")
+        return quoted(matches[0]) if matches else None
+
+    def need(self, role: str) -> str:
+        if column := self.find(role):
+            return column
+        raise self._missing(role, COLUMN_NAMES.get(role, (role,))[0])
+
+    def type_of(self, column: str) -> str:
+        types = {quoted(name): kind for name, kind in self.frame.dtypes}
+        return types[column]
+
+    @property
+    def is_malformed(self) -> str:
+        """SQL that is true for a line with the wrong number of fields, or broken JSON."""
+        return f"{MALFORMED} IS NOT NULL" if MALFORMED in self.frame.columns else "false"
+
+    def _missing(self, role: str, name: str) -> InputError:
+        found = [column[:60] for column in self.frame.columns if column != MALFORMED]
+        fixes = [f"{self.key}.{role} to its name"] if hasattr(self.source, role) else []
+        if role == "rating":
+            fixes.append("ratings.implicit = true for clicks")
+        if self.is_text:
+            fixes += [
+                f"{self.key}.separator if the columns ran together",
+                f"{self.key}.columns if there is no header",
+                f"{self.key}.encoding if the names are garbled",
+            ]
+        advice = f" Set {', or '.join(fixes)}." if fixes else ""
+        if self.is_text:
+            advice += " The header must be the first line: remove any title above it."
+        return InputError(f"{self.label} has no column {name!r}. Columns found: {found}.{advice}")
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def format_of(source: Source) -> str:
+    if source.format:
+        return source.format
+    extension = re.sub(r"\.(gz|bz2|zst)$", "", (source.path or "").lower()).rpartition(".")[2]
+    named = [name for name, extensions in FORMATS.items() if extension.rstrip("/") in extensions]
+    return named[0] if named else "csv" if source.separator or source.columns else "parquet"
+
+
+def read(spark: SparkSession, key: str, source: Source, long_fields: bool = False) -> Input:
+    """`long_fields` lets quoted text span lines, at the price of reading each file in one task."""
+    kind, path = format_of(source), source.path or ""
+    try:
+        if source.table:
+            return Input(spark.table(source.table), key, source)
+        if kind == "parquet":
+            return Input(spark.read.parquet(path), key, source)
+        if kind == "json":
+            frame = spark.read.json(
+                path, primitivesAsString=True, columnNameOfCorruptRecord=MALFORMED
+            )
+            return Input(frame, key, source)
+        return Input(_read_csv(spark, key, source, long_fields), key, source, is_text=True)
+    except (AnalysisException, IllegalArgumentException) as error:
+        reason = re.sub(r"^\[\S+\] | ?SQLSTATE.*", "", str(error).splitlines()[0])
+        if "UNABLE_TO_INFER_SCHEMA" in str(error):
+            reason = "It is empty."
+        raise InputError(f"Cannot read {key} ({source.place}). {reason}") from error
+    except Exception as error:
+        if not re.search("CANNOT_READ_FILE_FOOTER|not a Parquet file", str(error)):
+            raise
+        raise InputError(
+            f"{key} ({path}) is not Parquet, or is damaged. For text, set {key}.format to "
+            '"csv", "tsv" or "json".'
+        ) from error
+
+
+def _read_csv(spark: SparkSession, key: str, source: Source, long_fields: bool) -> DataFrame:
+    try:
+        encoding = codecs.lookup(source.encoding).name.removesuffix("-sig")
+    except LookupError as error:
+        raise InputError(f"{key}.encoding = {source.encoding!r} is not an encoding.") from error
+    reader = spark.read.options(
+        sep=source.separator or ("\t" if format_of(source) == "tsv" else ","),
+        header=source.columns is None,
+        encoding=encoding,
+        escape='"',
+        multiLine=long_fields or encoding.startswith(("utf-16", "utf-32")),
+        ignoreLeadingWhiteSpace=True,
+        ignoreTrailingWhiteSpace=True,
+        columnNameOfCorruptRecord=MALFORMED,
+    )
+    first_look = reader.csv(source.path or "")
+    if not first_look.columns:
+        raise InputError(f"{key} ({source.place}) is empty.")
+    found = [name for name in first_look.columns if name != MALFORMED]
+    names = source.columns or found
+    if len(set(names)) != len(found):
+        raise InputError(
+            f"{key}.columns has {len(set(names))} different names, and the first line of "
+            f"{source.path} has {len(found)} fields. Check {key}.columns and {key}.separator."
+        )
+    # Spark matches columns by position unless asked, and a second file may order them otherwise.
+    reader.option("enforceSchema", bool(source.columns) or len(first_look.inputFiles()) == 1)
+    schema = StructType([StructField(name, StringType()) for name in (*names, MALFORMED)])
+    frame = reader.schema(schema).csv(source.path or "")
+    return frame.where(f"coalesce({', '.join(map(quoted, names))}) IS NOT NULL")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
