@@ -28,7 +28,7 @@ from prefspark.pipeline.prepare import Prepared, index
 from prefspark.pipeline.rules import Rules
 from prefspark.spark.settings import FOR_EVERY_STEP, plain_errors, preferring
 from prefspark.spark.workspace import Workspace
-from prefspark.tables.preferences import save_preferences
+from prefspark.tables.preferences import score_levels, to_levels, to_preferences
 from prefspark.tables.ratings import check
 from prefspark.tables.reading import Input
 
@@ -68,8 +68,8 @@ def prepare(ratings: DataFrame, config: Settings = None) -> Preparation:
     with _step(ratings, config) as (settings, workspace):
         checked = check(Input(ratings, "ratings", settings.ratings), settings.ratings)
         with workspace.sized_for(checked.count):
-            preferences = save_preferences(checked.rows, checked.count, settings, workspace)
-            return Preparation(preferences, workspace.save(None, checked.rejected))
+            levels = score_levels(checked.rows, checked.count, settings, workspace)
+            return Preparation(to_preferences(levels), workspace.save(None, checked.rejected))
 
 
 def train(preferences: DataFrame, config: Settings = None) -> TrainedModel:
@@ -78,7 +78,7 @@ def train(preferences: DataFrame, config: Settings = None) -> TrainedModel:
         _step(preferences, config) as (settings, workspace),
         workspace.sized_for(_size(preferences)),
     ):
-        prepared = index(preferences, settings, workspace)
+        prepared = index(workspace.save(None, to_levels(preferences)), settings, workspace)
         return TrainedModel(training.train(prepared, settings, workspace), prepared, nested(config))
 
 
@@ -138,7 +138,7 @@ def evaluate(
     lists: Mapping[str, DataFrame] | None = None,
 ) -> Evaluation:
     """Measure `evaluate.models`, and any `lists` from other systems, which need a `test`."""
-    implied = {"lists": {name: {} for name in lists or {}}} | (
+    implied: dict[str, Any] = {"lists": {name: {} for name in lists or {}}} | (
         {} if test is None else {"split": "files"}
     )
     with _step(ratings, merged({"evaluate": implied}, nested(config))) as (settings, workspace):
@@ -199,7 +199,12 @@ def _listing(
     step = _step(prepared.preferences, merged(model.settings, nested(config)))
     with step as (settings, workspace), workspace.sized_for(size):
         if preferences is not None:
-            prepared = index(preferences, settings, workspace, model.trained.items)
+            prepared = index(
+                workspace.save(None, to_levels(preferences)),
+                settings,
+                workspace,
+                model.trained.items,
+            )
         lister = Lister(model.trained, prepared, Rules.of(inputs, prepared), settings.recommend.n)
         yield lister, settings, workspace
 

@@ -3,8 +3,6 @@
 Arrays are cut into pieces of a megabyte, so the JVM's memory does not depend on the block size.
 """
 
-import math
-import mmap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,11 +12,11 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
-from prefspark.kernels.arrays import scratch_file
+from prefspark.kernels.arrays import allocate
 
 PIECE_BYTES = 2**20
 BATCH_BYTES = 8 * 2**20
-ALIGNMENT = 64
+HELD_BYTES = 512 * 2**20
 SPARSE = "#"  # Starts the names of the arrays that make up a sparse matrix.
 SCHEMA = pa.schema(
     [
@@ -55,30 +53,23 @@ def encode(blocks: Iterable[tuple[int, int, Block]]) -> Iterator[pa.RecordBatch]
 def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Block]]:
     """The blocks under each (number, input), from rows in any order with an `input` column.
 
-    Arrays are views of one scratch file, so a task may receive more than its memory holds.
+    Past a limit, arrays are backed by files, so a task may receive more than its memory holds.
     """
-    places: dict[tuple[Any, ...], int] = {}
-    end = 0
-    with scratch_file() as file:
-        for batch in batches:
-            names = ("block", "input", "sender", "name", "dtype", "shape", "offset")
-            labels = zip(*(batch[name].to_pylist() for name in names), strict=True)
-            for (*label, offset), piece in zip(labels, batch["data"], strict=True):
-                if (key := tuple(label)) not in places:
-                    places[key] = end
-                    size = math.prod(_shape(key[-1])) * np.dtype(key[-2]).itemsize
-                    end += size + -size % ALIGNMENT
-                file.seek(places[key] + offset)
-                file.write(piece.as_buffer())
-        file.truncate(end + ALIGNMENT)
-        file.flush()
-        memory = mmap.mmap(file.fileno(), 0)
     flat: dict[tuple[int, int, int], Block] = defaultdict(dict)
-    for (number, source, sender, name, dtype, text), start in sorted(places.items()):
-        array = np.frombuffer(memory, dtype, math.prod(_shape(text)), start).reshape(_shape(text))
-        flat[number, source, sender][name] = array if array.ndim else array.item()
+    held = 0
+    for batch in batches:
+        names = ("block", "input", "sender", "name", "dtype", "shape", "offset")
+        labels = zip(*(batch[name].to_pylist() for name in names), strict=True)
+        for (number, source, sender, name, dtype, shape, offset), piece in zip(
+            labels, batch["data"], strict=True
+        ):
+            arrays, data = flat[number, source, sender], np.frombuffer(piece.as_buffer(), np.uint8)
+            if name not in arrays:
+                arrays[name] = allocate(_shape(shape), dtype, max(HELD_BYTES - held, PIECE_BYTES))
+                held += arrays[name].nbytes
+            arrays[name].reshape(-1).view(np.uint8)[offset : offset + len(data)] = data
     blocks = defaultdict(list)
-    for (number, source, _), arrays in flat.items():
+    for (number, source, _), arrays in sorted(flat.items()):
         blocks[number, source].append(_nest(arrays))
     return blocks
 
@@ -109,5 +100,5 @@ def _nest(flat: Block) -> Any:
         if rest:
             inner[head][rest] = value
         else:
-            block[head] = value
+            block[head] = value if value.ndim else value.item()
     return block | {name: _nest(arrays) for name, arrays in inner.items()}

@@ -1,7 +1,5 @@
 """Blocks as DataFrame rows: a join is one shuffle, and then a kernel under `mapInArrow`."""
 
-import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -14,11 +12,10 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from prefspark.blocks import codec
 from prefspark.blocks.collection import Block, Blocks, Work
+from prefspark.blocks.placement import by_block, task_count
 from prefspark.kernels import compiled
 from prefspark.spark.workspace import Workspace
 
-# Blocks smaller than this share a task, because each task has a fixed cost.
-SMALLEST_TASK_MB = 32
 # Pieces are large and do not compress, and a reader holds one row group at a time.
 PARQUET_OPTIONS = {
     "compression": "none",
@@ -53,10 +50,7 @@ class SparkBlocks(Blocks):
         """As `join`, for work that yields the rows of an ordinary table."""
         inputs = (self, *others)
         maps = [each.maps for each in inputs]
-        tasks = min(
-            self.count,
-            max(self.workspace.cores, math.ceil(self.count * self.block_mb / SMALLEST_TASK_MB)),
-        )
+        tasks = task_count(self.count, self.block_mb, self.workspace.cores)
         cores = self.workspace.cores_per_task(tasks)
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -68,11 +62,8 @@ class SparkBlocks(Blocks):
 
         frames = [each.frame.withColumn("input", F.lit(n)) for n, each in enumerate(inputs)]
         rows = reduce(DataFrame.union, frames)
-        if tasks == 1 and all(each.is_stored for each in inputs):
-            rows = rows.coalesce(1)
-        else:
-            keys = ",".join(map(str, _partition_keys(tasks)))
-            rows = rows.repartition(tasks, F.expr(f"array({keys})[block % {tasks}]"))
+        is_at_hand = tasks == 1 and all(each.is_stored for each in inputs)
+        rows = rows.coalesce(1) if is_at_hand else by_block(rows, tasks)
         return rows.mapInArrow(run, from_arrow_schema(schema))
 
     def map(self, function: Callable[[Block], Block]) -> Self:
@@ -118,30 +109,3 @@ def _apply(maps: tuple[Callable[[Block], Block], ...], blocks: list[Block]) -> l
     for function in maps:
         blocks = [function(block) for block in blocks]
     return blocks
-
-
-def _partition_keys(partitions: int) -> list[int]:
-    """For each partition, a key that Spark hashes into it.
-
-    Hashing block numbers themselves would give some tasks two blocks and others none.
-    """
-    keys: dict[int, int] = {}
-    candidates = itertools.count()
-    while len(keys) < partitions:
-        key = next(candidates)
-        keys.setdefault(_murmur3(key) % partitions, key)
-    return [keys[partition] for partition in range(partitions)]
-
-
-def _murmur3(key: int) -> int:
-    """Spark's `hash` of an int."""
-
-    def rotate(value: int, bits: int) -> int:
-        value %= 2**32
-        return (value << bits | value >> (32 - bits)) % 2**32
-
-    state = 42 ^ rotate(key * 0xCC9E2D51, 15) * 0x1B873593
-    state = (rotate(state, 13) * 5 + 0xE6546B64) % 2**32 ^ 4
-    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-        state = (state ^ state >> shift) * multiplier % 2**32
-    return state - 2**32 * (state >= 2**31)

@@ -32,10 +32,6 @@ class Layout:
     def items(self) -> int:
         return self.item_bounds[-1]
 
-    @classmethod
-    def single(cls, users: int, items: int, ratings: int) -> "Layout":
-        return cls((0, users), (0, items), ratings)
-
 
 def block_count(ratings: int, rows: int, block_mb: float) -> int:
     megabytes = (ratings * RATING_BYTES + rows * ROW_BYTES) / 2**20

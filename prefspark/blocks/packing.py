@@ -1,75 +1,91 @@
-"""A table of numbered (user, item) pairs, packed into one sparse block for each range of users."""
+"""A table of users and their items, packed into one sparse block for each range of users."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy.sparse import csr_array
 
 from prefspark.blocks import codec
-from prefspark.blocks.collection import Block, Sent
+from prefspark.blocks.collection import Block
 from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
+from prefspark.blocks.placement import by_block, task_count
 from prefspark.kernels.arrays import with_values
 from prefspark.spark.workspace import Workspace
 
-ROWS_PER_FRAGMENT = 2_000_000
-
 
 def pack(
-    pairs: DataFrame, values: dict[str, str], layout: Layout, block_mb: float, workspace: Workspace
+    groups: DataFrame,
+    values: dict[str, str],
+    layout: Layout,
+    block_mb: float,
+    workspace: Workspace,
+    item_numbers: DataFrame | None = None,
 ) -> SparkBlocks:
-    """Blocks with `first`, their first user, and a matrix for each name -> SQL in `values`.
+    """Blocks with `first`, their first user, and the result of each name -> SQL in `values`.
 
-    `pairs` has `user` and `item`, each pair once. The first value becomes a sparse matrix, and
-    the others arrays in its order.
+    A row of `groups` has a `user` number and an array of `items` that share the row's values:
+    Spark hands arrays to Python many times faster than rows. No pair may occur twice. The first
+    value becomes a sparse matrix, and the others arrays in its order.
+
+    Items are numbers, or ids to look up in `item_numbers`, where unknown ones are dropped.
     """
-    names = list(values)
-
-    def cut(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, int, Block]]:
-        context = TaskContext.get()
-        assert context is not None
-        for serial, table in enumerate(_tables(batches)):
-            columns = {name: table[name].to_numpy() for name in table.column_names}
-            owner = np.searchsorted(layout.user_bounds, columns["pair"] >> 32, side="right") - 1
-            order = np.argsort(owner.astype(np.uint16), kind="stable")
-            ends = np.cumsum(np.bincount(owner, minlength=layout.count))
-            for number, rows in enumerate(np.split(order, ends[:-1])):
-                fragment = {name: column[rows] for name, column in columns.items()}
-                yield number, context.partitionId() << 16 | serial, fragment
-
-    def assemble(number: int, fragments: list[Block]) -> Sent:
-        pair, *columns = (
-            np.concatenate([fragment[name] for fragment in fragments]) for name in ("pair", *names)
-        )
-        first, last = layout.user_bounds[number : number + 2]
-        where = ((pair >> 32) - first).astype(np.int32), pair.astype(np.int32)
-        places = np.arange(len(pair), dtype=np.int32)
-        order = csr_array((places, where), shape=(last - first, layout.items))
-        block = {name: column[order.data] for name, column in zip(names, columns, strict=True)}
-        yield number, block | {"first": first, names[0]: with_values(order, block[names[0]])}
-
-    # Spark converts to Arrow cell by cell, so two numbers travel in one.
-    narrow = pairs.selectExpr(
-        "shiftleft(bigint(user), 32) + item AS pair",
+    names, tasks = list(values), task_count(layout.count, block_mb, workspace.cores)
+    rows = groups.selectExpr(
+        f"{_block_of(layout.user_bounds, 0)} AS block", "user", "items",
         *(f"{sql} AS {name}" for name, sql in values.items()),
+    )  # fmt: skip
+    # Rows without a user bring each task the item numbers, and make sure that it runs at all.
+    each_task = f"explode(sequence(0, {tasks - 1})) AS block"
+    if item_numbers is None:
+        extra = groups.sparkSession.range(1).selectExpr(each_task, "-1 AS item")
+    else:
+        extra = item_numbers.selectExpr(each_task, "item", "array(item_id) AS items")
+    has_ids = item_numbers is not None
+
+    def assemble(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, int, Block]]:
+        if not (received := list(batches)):
+            return
+        table = pa.Table.from_batches(received)
+        lookup = table.filter(pc.field("user").is_null()).sort_by("item")
+        ids = pc.list_flatten(lookup["items"]) if has_ids else None
+        for number in range(lookup["block"][0].as_py(), layout.count, tasks):
+            own = table.filter((pc.field("block") == number) & pc.field("user").is_valid())
+            first, last = layout.user_bounds[number : number + 2]
+            yield number, 0, _block(own, names, ids, first, (last - first, layout.items))
+
+    placed = by_block(rows.unionByName(extra, allowMissingColumns=True), tasks)
+    frame = placed.mapInArrow(
+        lambda batches: codec.encode(assemble(batches)), from_arrow_schema(codec.SCHEMA)
     )
-    fragments = narrow.mapInArrow(
-        lambda batches: codec.encode(cut(batches)), from_arrow_schema(codec.SCHEMA)
-    )
-    return SparkBlocks(fragments, layout.count, block_mb, workspace).join(assemble)
+    return SparkBlocks(frame, layout.count, block_mb, workspace)
 
 
-def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    waiting, rows = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        rows += len(batch)
-        if rows >= ROWS_PER_FRAGMENT:
-            yield pa.Table.from_batches(waiting)
-            waiting, rows = [], 0
-    if waiting:
-        yield pa.Table.from_batches(waiting)
+def _block(
+    groups: pa.Table, names: list[str], ids: pa.Array | None, first: int, shape: tuple[int, int]
+) -> Block:
+    items = pc.list_flatten(groups["items"])
+    columns = (items if ids is None else pc.index_in(items, ids).fill_null(-1)).to_numpy()
+    sizes = pc.list_value_length(groups["items"]).to_numpy()
+    group = np.repeat(np.arange(len(groups), dtype=np.int32), sizes)
+    if (columns < 0).any():
+        group, columns = group[columns >= 0], columns[columns >= 0]
+    order = csr_array((group, ((groups["user"].to_numpy() - first)[group], columns)), shape=shape)
+    block = {name: groups[name].to_numpy()[order.data] for name in names}
+    return block | {"first": first, names[0]: with_values(order, block[names[0]])}
+
+
+def _block_of(bounds: tuple[int, ...], number: int) -> str:
+    """SQL that finds a user's block by bisection. `number` is that of the first of `bounds`."""
+    if len(bounds) == 2:
+        return str(number)
+    middle = len(bounds) // 2
+    lower, upper = (
+        _block_of(bounds[: middle + 1], number),
+        _block_of(bounds[middle:], number + middle),
+    )
+    return f"if(user < {bounds[middle]}, {lower}, {upper})"

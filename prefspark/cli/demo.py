@@ -53,6 +53,6 @@ def warm_up() -> None:
             },
         }
         job = Job("run", merged(write_sample(folder / "input"), changes))
-        with spark_for(job.check()) as spark:
-            job.execute(spark)
-            log.info("Wrote %s", class_archive.build(folder / "classes"))
+        job.execute(spark_for(job.check()))
+        log.info("Archiving the classes, which takes about a minute")
+        log.info("Wrote %s", class_archive.build(folder / "classes"))

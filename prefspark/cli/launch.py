@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -11,25 +13,27 @@ from prefspark.cli import printing
 from prefspark.config.loading import Settings, dotted
 from prefspark.config.schema import Config
 from prefspark.pipeline.jobs import Job
-from prefspark.spark import session
+from prefspark.spark import jvm, session
 
 
 def launch(name: str, settings: Settings, run_id: str | None, force: bool = False) -> None:
     job = Job(name, settings, run_id, force)
-    with spark_for(job.check()) as spark:
-        run = job.execute(spark)
-        steps = run.existing_record()["steps"]
-        if name in ("run", "evaluate") and "evaluate" in steps:
-            printing.metrics(run.small_table("metrics"), run.small_table("comparisons"))
-        if name == "consensus":
-            printing.consensus(steps["consensus"]["report"]["topics"])
-            printing.consensus_metrics(run.small_table("consensus_metrics"))
-        if name == "tune":
-            printing.trials(run.small_table("trials"))
+    config = job.check()
+    run = job.execute(
+        spark_for(config, config.engine == "blocks" and name not in ("consensus", "publish"))
+    )
+    steps = run.existing_record()["steps"]
+    if name in ("run", "evaluate") and "evaluate" in steps:
+        printing.metrics(run.small_table("metrics"), run.small_table("comparisons"))
+    if name == "consensus":
+        printing.consensus(steps["consensus"]["report"]["topics"])
+        printing.consensus_metrics(run.small_table("consensus_metrics"))
+    if name == "tune":
+        printing.trials(run.small_table("trials"))
 
 
-@contextlib.contextmanager
-def spark_for(config: Config) -> Iterator[SparkSession]:
+def spark_for(config: Config, uses_kernels: bool = True) -> SparkSession:
+    """The session is left to end with the process, which is quicker than stopping it."""
     # These log each failed query as JSON, before the exception that we explain.
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
         logging.getLogger(name).disabled = True
@@ -47,10 +51,22 @@ def spark_for(config: Config) -> Iterator[SparkSession]:
     sizes = [_local_bytes(source.path) for source in sources]
     is_known = is_light and sizes and None not in sizes
     spark = session.start(own, sum(filter(None, sizes)) if is_known else None, needs_catalog)
-    try:
-        yield spark
-    finally:
-        spark.stop()
+    if uses_kernels and jvm.cluster(spark).is_local:
+        threading.Thread(target=_wake_a_worker, args=[spark], daemon=True).start()
+    return spark
+
+
+def _wake_a_worker(spark: SparkSession) -> None:
+    """A Python worker takes seconds to import its libraries. Let it, while the input is read."""
+
+    def load(batches: Iterator[Any]) -> Iterator[Any]:
+        from prefspark.kernels.compiled import wake
+
+        wake()
+        return batches
+
+    with contextlib.suppress(Exception):  # The job's own tasks will say what is wrong.
+        spark.range(0, 1, 1, 1).mapInArrow(load, "id long").collect()
 
 
 def _local_bytes(path: str | None) -> int | None:

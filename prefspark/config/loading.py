@@ -84,7 +84,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as one level of dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         is_table = isinstance(value, Mapping)
         flat |= dotted(value, f"{prefix}{key}.") if is_table else {prefix + key: value}

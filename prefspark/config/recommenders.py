@@ -38,10 +38,9 @@ def from_row(row: Mapping[str, Any], name: str) -> Recommender:
     if algorithm == "auto":
         return _build(Auto, settings, where)
     if algorithm not in ALGORITHMS:
-        builtin = f" To change a built-in model, did you mean {nearest(name, MODELS)}?"
-        raise InputError(
-            f"{where}algorithm must be one of {', '.join(ALGORITHMS)}.{'' if algorithm else builtin}"
-        )
+        meant = f" To change a built-in model, did you mean {nearest(name, MODELS)}?"
+        hint = "" if algorithm else meant
+        raise InputError(f"{where}algorithm must be one of {', '.join(ALGORITHMS)}.{hint}")
     signal = settings.pop("signal", "preference")
     if signal not in typing.get_args(Signal):
         raise InputError(f"{where}signal must be one of {', '.join(typing.get_args(Signal))}.")

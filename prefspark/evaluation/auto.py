@@ -25,13 +25,14 @@ from prefspark.models.scorers import Scorer
 from prefspark.models.sgd import BiasedSvd
 
 # A saved blend refers to these by name and is scored with these settings.
+FAVOURITES_EASE = Ease(max_items=6000, target_power=2, user_damping=0.5, item_damping=0.3)
 MEMBERS = {
-    "ease": Model(Ease(max_items=6000, target_power=2, user_damping=0.5, item_damping=0.3), "preference"),
-    "als": Model(Als(), "preference"),
-    "user_knn": Model(UserKnn(), "preference"),
-    "item_knn": Model(ItemKnn(shrinkage=10), "preference"),
+    "ease": Model(FAVOURITES_EASE, "preference"),
+    "als": Model(Als(factors=64, alpha=8), "preference"),
+    "user_knn": Model(UserKnn(neighbours=80), "preference"),
+    "item_knn": Model(ItemKnn(neighbours=80, shrinkage=10), "preference"),
     "popularity": Model(Popularity(), "binary"),
-}  # fmt: skip
+}
 PREDICTOR = "predicted_rating"
 MODELS = MEMBERS | {PREDICTOR: Model(BiasedSvd(factors=20, regularization=0.06), "rating")}
 FIRST_GUESS = np.array([1, 0.5, 0, 0, 0, 0], np.float32)
@@ -78,7 +79,8 @@ def _search(ratings: Ratings, context: Context) -> Block:
     rated = everything["ratings"].data[~np.isnan(everything["ratings"].data)].astype(float)
     scale = np.array([rated.mean(), rated.std() or 1]) if len(rated) else np.array([1.0, 1.0])
     choice = {"scale": scale, "weights": np.tile(FIRST_GUESS, (len(HISTORY_BOUNDS) + 1, 1))}
-    lowest, found = lowest_relevant(ratings), []
+    lowest = lowest_relevant(ratings)
+    found: list[Cases] = []
     for fold in range(MOST_FOLDS):
         if sum(len(cases.history) for cases in found) < ENOUGH_CASES:
             found += _cases(validation(context.seed, fold).apply(ratings), lowest, choice, context)

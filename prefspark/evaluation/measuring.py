@@ -87,12 +87,12 @@ class Examiner:
         }
 
     def outside(self, lists: Blocks, training: Ratings) -> Blocks:
-        """Measure another system's lists, packed as `items`: users x places, of item numbers."""
+        """Measure another system's lists, packed as `listed`: users x places, of item numbers."""
 
         def measure(number: int, own: list[Block], packed: list[Block]) -> Sent:
             history, result = own[0], {}
             users = history["ratings"].shape[0]
-            given = packed[0]["items"] if packed else csr_array((users, 1))
+            given = packed[0]["listed"]
             items = given.data.astype(np.int64)
             for name, relevant in self._relevant(history).items():
                 # Head items leave a long-tail list. Unknown and seen ones stay, as misses.

@@ -107,7 +107,7 @@ def _sizes(results: Block) -> Block:
 
 def _moments(study: Study, sizes: Block, results: Block) -> Block:
     """Sums over one block's users, with w a user's weight and v their mean values."""
-    moments = {}
+    moments: Block = {}
     for place, (_, candidates, folds) in enumerate(study.experiments()):
         counts = {fold: sizes[f"{result_name(fold, 0)} {candidates} users"] for fold in folds}
         counts = {fold: count for fold, count in counts.items() if count}

@@ -33,11 +33,12 @@ def measure(consensus: DataFrame, reference: DataFrame, cutoff: int) -> dict[str
     )  # fmt: skip
     precisions = "transform(sort_array(collect_list(hit)), (rank, at) -> (at + 1) / rank)"
     wanted = f"count_if(i <= {cutoff})"
+    reachable = f"greatest(least({wanted}, {cutoff}), 1)"
     formulas = {
         "precision": f"count(hit) / {cutoff}",
         "fpr": f"(least(max(length), {cutoff}) - count(hit)) / {cutoff}",
         "fnr": f"({wanted} - count(hit)) / {cutoff}",
-        "map": f"aggregate({precisions}, 0d, (a, b) -> a + b) / greatest(least({wanted}, {cutoff}), 1)",
+        "map": f"aggregate({precisions}, 0d, (a, b) -> a + b) / {reachable}",
         "mrr": "1 / min(struct(i, v)).v",
         "mae": "avg(abs(v - i))",
         "rmse": "sqrt(avg(pow(v - i, 2)))",

@@ -16,11 +16,11 @@ Result = TypeVar("Result")
 threads: ContextVar[int] = ContextVar("threads", default=1)
 
 
-def kernel(fastmath: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function, keeping the result on disk where there is somewhere to put it."""
 
     def compile_lazily(function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = numba.njit(function, nogil=True, fastmath=fastmath, error_model="numpy")
+        compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
         # From a zip, Numba would write to the home folder without checking that it can.
         if os.path.isfile(function.__code__.co_filename):
             try:
@@ -46,3 +46,9 @@ def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
     """Row starts and columns as unsigned numbers, which Numba indexes without a sign check."""
     starts = matrix.indptr.view(f"u{matrix.indptr.itemsize}")
     return starts, matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+
+
+@kernel()
+def wake() -> int:
+    """The first kernel that a process calls has to start Numba, which takes a moment."""
+    return len(np.zeros(1))

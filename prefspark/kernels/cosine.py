@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.kernels.compiled import in_chunks, kernel
-from prefspark.kernels.products import product_tiles
+from prefspark.kernels.products import Product
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import TopK
 
@@ -25,8 +25,8 @@ def nearest(
     """
     norms = np.sqrt(np.diff(vectors.indptr))
 
-    def offer(block: csr_array, others: np.ndarray, first: int, start: int, stop: int) -> None:
-        for tile in product_tiles(vectors, block, np.arange(start, stop), counting=True):
+    def offer(shared: Product, others: np.ndarray, first: int, start: int, stop: int) -> None:
+        for tile in shared.tiles(np.arange(start, stop)):
             _divide(*tile, norms, others, float(shrinkage))
             best.offer(tile, first)
 
@@ -35,7 +35,8 @@ def nearest(
         # An empty column shares nothing, and 0 / 1 is safer than 0 / 0.
         others = np.sqrt(np.maximum(counts, 1))
         if block.nnz:
-            in_chunks(partial(offer, block, others, first), len(norms), ROWS_PER_CHUNK)
+            shared = Product(vectors, block, counting=True)
+            in_chunks(partial(offer, shared, others, first), len(norms), ROWS_PER_CHUNK)
         first += len(counts)
     return best.finish_sparse()
 

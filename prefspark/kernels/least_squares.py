@@ -12,6 +12,7 @@ from prefspark.kernels.compiled import in_chunks, kernel, pattern
 ROWS_PER_SOLVE = 512
 ROWS_PER_PRODUCT = 4096
 EXACT_STEPS = 200
+USUAL_RANK = 64
 TOLERANCE = 1e-6  # The share of the first residual at which single precision has no more to give.
 NEGLIGIBLE = 1e-24  # A squared length below this would decay into slow subnormal numbers.
 
@@ -119,8 +120,12 @@ def _conjugate_gradients(
             for k in range(rank):
                 direction[k] = keep * direction[k] - scale[k] * gradient[k]
                 curved[k] = (spectrum[k] + penalty) * direction[k]
-            _add_rated(columns, signals, alpha, opposite, direction, zero, curved)
-            curvature = zero
+            # The last step needs its length but no new gradient, which is half the work.
+            curvature, is_last = zero, step == steps - 1
+            if is_last:
+                curvature = alpha * _weighted_squares(columns, signals, opposite, direction)
+            else:
+                _add_rated(columns, signals, alpha, opposite, direction, zero, curved)
             for k in range(rank):
                 curvature += direction[k] * curved[k]
             length, previous = size / curvature, size
@@ -145,7 +150,24 @@ def _add_rated(
     out: np.ndarray,
 ) -> None:
     """out += ((c - 1) * (y . x) - c * target) * y over the rated rows y, with confidences c."""
-    rank, at = len(x), 0
+    if len(x) == USUAL_RANK:  # With a constant rank, the compiler unrolls the loops.
+        _add_rated_of_rank(USUAL_RANK, columns, signals, alpha, y, x, target, out)
+    else:
+        _add_rated_of_rank(len(x), columns, signals, alpha, y, x, target, out)
+
+
+@kernel(fastmath=True, forceinline=True)
+def _add_rated_of_rank(
+    rank: int,
+    columns: np.ndarray,
+    signals: np.ndarray,
+    alpha: float,
+    y: np.ndarray,
+    x: np.ndarray,
+    target: float,
+    out: np.ndarray,
+) -> None:
+    at = 0
     while at + 4 <= len(columns):  # Four rows at once hide the latency of each dot product.
         a, b, c, d = columns[at], columns[at + 1], columns[at + 2], columns[at + 3]
         wa = wb = wc = wd = np.float32(0)
@@ -168,3 +190,21 @@ def _add_rated(
         wa = alpha * signals[rest] * (wa - target) - target
         for k in range(rank):
             out[k] += wa * y[a, k]
+
+
+@kernel(fastmath=True)
+def _weighted_squares(
+    columns: np.ndarray, signals: np.ndarray, y: np.ndarray, x: np.ndarray
+) -> float:
+    """The sum of signal * (y . x) ** 2 over the rated rows y."""
+    total = np.float32(0)
+    for at in range(len(columns)):
+        row, dot = columns[at], np.float32(0)
+        if len(x) == USUAL_RANK:
+            for k in range(USUAL_RANK):
+                dot += y[row, k] * x[k]
+        else:
+            for k in range(len(x)):
+                dot += y[row, k] * x[k]
+        total += signals[at] * dot * dot
+    return total  # type: ignore[return-value]

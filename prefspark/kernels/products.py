@@ -13,41 +13,40 @@ SPARSE_ADVANTAGE = 8
 PANEL = 512  # Columns of a dense matrix that are visited together, to stay in cache.
 
 
-def product_tiles(
-    left: csr_array, right: csr_array, rows: np.ndarray, counting: bool = False
-) -> Iterator[Tile]:
-    """`left[rows] @ right`, each row whole in one tile. `counting` takes every entry as 1."""
-    width = right.shape[1]
-    terms = _count_terms(rows, *pattern(left), pattern(right)[0])
-    is_light = terms * SPARSE_ADVANTAGE < width
-    if is_light.any():
-        light, room = rows[is_light], terms[is_light].sum()
-        tile = Tile(
-            light,
-            np.zeros(len(light) + 1, np.int64),
-            np.empty(room, np.uint32),
-            np.empty(room, np.float32),
-            False,
-        )
-        _multiply(*tile, *_operands(left, right, counting))
-        yield tile
-    for group in dense_groups(rows[~is_light], width):
-        yield dense_tile(group, dense_product(left, right, group, counting), column_numbers(width))
+class Product:
+    """`left @ right`, some rows at a time. `counting` takes every stored entry as 1."""
 
+    def __init__(self, left: csr_array, right: csr_array, counting: bool = False) -> None:
+        self.width = right.shape[1]
+        starts, columns = pattern(right)
+        if self.width <= 2**16:  # The loop waits on memory, and this halves what it reads.
+            columns = columns.astype(np.uint16)
+        self._left = (*pattern(left), left.data)
+        self._right = (starts, columns, None if counting else right.data)
+        # Sums are made in double precision, so that their order does not show in the result.
+        self._sum_type = np.int32 if counting else np.float64
 
-def dense_product(
-    left: csr_array, right: csr_array, rows: np.ndarray, counting: bool = False
-) -> np.ndarray:
-    scores = np.empty((len(rows), right.shape[1]), np.float32)
-    tile = dense_tile(rows, scores, column_numbers(0))
-    _multiply(*tile, *_operands(left, right, counting))
-    return scores
+    def dense(self, rows: np.ndarray) -> np.ndarray:
+        scores = np.empty((len(rows), self.width), np.float32)
+        self._fill(dense_tile(rows, scores, column_numbers(0)))
+        return scores
 
+    def tiles(self, rows: np.ndarray) -> Iterator[Tile]:
+        """Each row whole in one tile, which is sparse or dense as suits the row."""
+        terms = _count_terms(rows, *self._left[:2], self._right[0])
+        is_light = terms * SPARSE_ADVANTAGE < self.width
+        if is_light.any():
+            starts, room = np.zeros(is_light.sum() + 1, np.int64), terms[is_light].sum()
+            tile = Tile(
+                rows[is_light], starts, np.empty(room, np.uint32), np.empty(room, "f"), False
+            )
+            self._fill(tile)
+            yield tile
+        for group in dense_groups(rows[~is_light], self.width):
+            yield dense_tile(group, self.dense(group), column_numbers(self.width))
 
-def _operands(left: csr_array, right: csr_array, counting: bool) -> tuple[object, ...]:
-    # Sums are made in double precision, so that their order does not show in the result.
-    sums = np.zeros(right.shape[1], np.int32 if counting else np.float64)
-    return *pattern(left), left.data, *pattern(right), None if counting else right.data, sums
+    def _fill(self, tile: Tile) -> None:
+        _multiply(*tile, *self._left, *self._right, np.zeros(self.width, self._sum_type))
 
 
 @kernel()
@@ -76,17 +75,17 @@ def _multiply(
     values: np.ndarray | None,
     sums: np.ndarray,
 ) -> None:
-    written = 0
+    written, four = 0, np.uint64(4)
     for place, row in enumerate(rows):
         for entry in range(starts[row], starts[row + 1]):
-            first, last = right_starts[middles[entry]], right_starts[middles[entry] + 1]
-            if values is None:
-                for at in range(np.uint64(first), np.uint64(last)):
-                    sums[columns[at]] += 1
-            else:
-                weight = np.float64(weights[entry])
-                for at in range(np.uint64(first), np.uint64(last)):
-                    sums[columns[at]] += weight * values[at]
+            at = np.uint64(right_starts[middles[entry]])
+            last, weight = np.uint64(right_starts[middles[entry] + 1]), np.float64(weights[entry])
+            while at + four <= last:  # The compiler does not unroll a scatter by itself.
+                for step in range(four):
+                    _add(sums, columns, values, weight, at + step)
+                at += four
+            for rest in range(at, last):
+                _add(sums, columns, values, weight, rest)
         if is_dense:
             target = out[place * len(sums) : (place + 1) * len(sums)]
             for column in range(len(sums)):
@@ -99,6 +98,16 @@ def _multiply(
                 written += sums[column] != 0
                 sums[column] = 0
         out_starts[place + 1] = written
+
+
+@kernel(forceinline=True)
+def _add(
+    sums: np.ndarray, columns: np.ndarray, values: np.ndarray | None, weight: float, at: int
+) -> None:
+    if values is None:
+        sums[columns[at]] += 1
+    else:
+        sums[columns[at]] += weight * values[at]
 
 
 def capped_product(left: csr_array, right: csr_array, cap: int) -> tuple[np.ndarray, np.ndarray]:

@@ -160,7 +160,7 @@ def fit_item_weights(
         margin = np.float32(0)
         for item in own:
             margin += good[item] - bad[item]
-        step = np.float32(rate / (1 + np.exp(min(margin, 30))))
+        step = np.float32(rate / (1 + np.exp(min(float(margin), 30.0))))
         for item in own:
             good[item] = decay * good[item] + step
             bad[item] = unseen_decay * bad[item] - step

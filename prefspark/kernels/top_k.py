@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.kernels.arrays import from_lengths
-from prefspark.kernels.compiled import kernel, pattern
-from prefspark.kernels.tiles import Tile
+from prefspark.kernels.compiled import in_chunks, kernel, pattern
+from prefspark.kernels.tiles import ROWS_PER_CHUNK, Tile
 
 NOTHING = -1
 STRIDE = 32
@@ -34,10 +34,11 @@ class TopK:
     def offer(self, tile: Tile, first_column: int = 0) -> None:
         _offer(*tile, first_column, *self.seen, self.barred.copy(), self.columns, self.scores)
 
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Columns and scores, best first. Short rows end in NOTHING. Call this once."""
-        _sort(self.columns, self.scores)
-        return self.columns, self.scores
+    def finish(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Columns and scores, best first. Short rows end in NOTHING. Finish each row once."""
+        columns, scores = self.columns[rows], self.scores[rows]
+        in_chunks(lambda a, b: _sort(columns[a:b], scores[a:b]), len(columns), 8 * ROWS_PER_CHUNK)
+        return columns, scores
 
     def finish_sparse(self) -> csr_array:
         """As `finish`, as a matrix whose rows keep their entries best first."""
@@ -77,8 +78,8 @@ def _offer(
                     contenders += scores[np.uint64(start + step)] >= floor
                 if contenders == 0:
                     continue
-            for at in range(start, min(start + STRIDE, len(scores))):
-                score = scores[np.uint64(at)]
+            for at in range(np.uint64(start), np.uint64(min(start + STRIDE, len(scores)))):
+                score = scores[at]
                 if not score >= floor or score == 0:
                     continue
                 column = np.int64(where[at]) + first_column
@@ -91,21 +92,26 @@ def _offer(
             is_seen[column] = False
 
 
-@kernel()
+@kernel(forceinline=True)
 def _replace_worst(
     columns: np.ndarray, scores: np.ndarray, size: int, column: int, score: float
 ) -> None:
-    parent, child = 0, 1
+    parent, child = np.uint64(0), 1
     while child < size:
-        other = min(child + 1, size - 1)
-        child += (scores[other] < scores[child]) | (
-            (scores[other] == scores[child]) & (columns[other] > columns[child])
-        )
-        if scores[child] > score or (scores[child] == score and columns[child] <= column):
+        # Unsigned indexes and no branch but the exit keep this loop short.
+        left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
+        child += _is_worse(scores[right], columns[right], scores[left], columns[left])
+        worst = np.uint64(child)
+        if not _is_worse(scores[worst], columns[worst], score, column):
             break
-        columns[parent], scores[parent] = columns[child], scores[child]
-        parent, child = child, 2 * child + 1
+        columns[parent], scores[parent] = columns[worst], scores[worst]
+        parent, child = worst, 2 * child + 1
     columns[parent], scores[parent] = column, score
+
+
+@kernel(forceinline=True)
+def _is_worse(score: float, column: int, other_score: float, other_column: int) -> bool:
+    return (score < other_score) | ((score == other_score) & (column > other_column))
 
 
 @kernel()

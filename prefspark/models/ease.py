@@ -11,7 +11,7 @@ from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix
 from prefspark.kernels.arrays import entry_rows, with_values
 from prefspark.kernels.compiled import in_chunks
-from prefspark.kernels.products import dense_product
+from prefspark.kernels.products import Product
 from prefspark.kernels.ridge import item_weights
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.models.base import Algorithm, Context, not_negative, positive
@@ -32,9 +32,7 @@ class Ease(Algorithm):
     # The defaults of these three give Steck's model.
     target_power: float = positive(1.0)  # Predict the signal to this power, to stress favourites.
     user_damping: float = not_negative(0.0)  # A user weighs (their count) ** -user_damping.
-    item_damping: float = not_negative(
-        0.0
-    )  # Adds this share of an item's own square to its penalty.
+    item_damping: float = not_negative(0.0)  # An item's penalty grows by this share of its square.
     leaves_notes: ClassVar[bool] = True
 
     def fit(self, signals: Matrix, context: Context) -> Blocks:
@@ -69,9 +67,10 @@ class Ease(Algorithm):
         if len(covered) == len(counts):
             return {"covered": covered}
         limit = f"task_mb = {task_mb:g}" if len(covered) == room else "max_items"
+        share = counts[covered].sum() / max(counts.sum(), 1)
         text = (
             f"EASE covers the {len(covered):,} most-rated of {len(counts):,} items "
-            f"({counts[covered].sum() / max(counts.sum(), 1):.0%} of the ratings), as {limit} allows."
+            f"({share:.0%} of the ratings), as {limit} allows."
         )
         return {"covered": covered, "note": {"text": text}}
 
@@ -96,15 +95,15 @@ class Ease(Algorithm):
             for place, block in enumerate(users):
                 left = items[:, user_bounds[place] : user_bounds[place + 1]]
                 for name in rows:
-                    _add_product(rows[name], left, block[name])
+                    _add_product(rows[name], Product(left, block[name]))
             yield number, rows
 
         users = signals.rows.map(weigh).keep()
         return signals.columns.join(multiply, users.everywhere(signals.layout.count))
 
 
-def _add_product(out: np.ndarray, left: csr_array, right: csr_array) -> None:
+def _add_product(out: np.ndarray, product: Product) -> None:
     def add(start: int, stop: int) -> None:
-        out[start:stop] += dense_product(left, right, np.arange(start, stop))
+        out[start:stop] += product.dense(np.arange(start, stop))
 
     in_chunks(add, len(out), ROWS_PER_CHUNK)

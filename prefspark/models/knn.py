@@ -10,7 +10,7 @@ from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix, as_candidates, transpose, unpack_candidates
 from prefspark.kernels.arrays import ones, row_entries, select_entries, stack_sparse
 from prefspark.kernels.cosine import nearest
-from prefspark.kernels.products import capped_product, dense_product
+from prefspark.kernels.products import Product, capped_product
 from prefspark.kernels.top_k import TopK
 from prefspark.models.base import Algorithm, Context, not_negative, positive
 from prefspark.models.scorers import ComputedScores, Contributions, Scorer, SparseProduct
@@ -26,14 +26,10 @@ class Neighbours(Algorithm):
     def _finish(self, totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return totals / np.where(weights > 0, weights, 1) if self.normalize else totals
 
-    def _product(self, left: csr_array, right: csr_array, weights: tuple[csr_array, csr_array],
-                 explain: Contributions) -> Scorer:  # fmt: skip
-        """Scores `left @ right`; the product of `weights` is what a mean divides by."""
+    def _mean(self, totals: Product, weights: Product, explain: Contributions) -> Scorer:
         return ComputedScores(
-            lambda rows: self._finish(
-                dense_product(left, right, rows), dense_product(*weights, rows)
-            ),
-            right.shape[1],
+            lambda rows: self._finish(totals.dense(rows), weights.dense(rows)),
+            totals.width,
             explain,
         )
 
@@ -70,7 +66,7 @@ class ItemKnn(Neighbours):
         if self.neighbourhood == "rated":
             return ComputedScores(among_rated, signals.shape[1], explain)
         if self.normalize:
-            return self._product(signals, weights, (ones(signals), weights), explain)
+            return self._mean(Product(signals, weights), Product(ones(signals), weights), explain)
         return SparseProduct(signals, weights, explain)
 
 
@@ -125,7 +121,7 @@ class UserKnn(Neighbours):
             return explain(fixed, row, row, items)
 
         if self.normalize:
-            return self._product(fixed, trained, (fixed, ones(trained)), explain_fixed)
+            return self._mean(Product(fixed, trained), Product(fixed, ones(trained)), explain_fixed)
         return SparseProduct(fixed, trained, explain_fixed)
 
     def _without_self(self, neighbours: csr_array, signals: csr_array) -> csr_array:

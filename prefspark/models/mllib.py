@@ -57,9 +57,8 @@ class MllibAls(Algorithm):
         )  # fmt: skip
         with rows.workspace.checkpoints():
             fitted = als.fit(rows.workspace.save(None, rows.table(entries, ENTRIES)))
-            cells = fitted.itemFactors.selectExpr(
-                "id AS user", "posexplode(features) AS (item, value)"
-            )
+            cells = fitted.itemFactors.selectExpr("id", "posexplode(features) AS (column, value)")
+            cells = cells.selectExpr("id AS user", "array(column) AS items", "value")
             shape = Layout(layout.item_bounds, (0, self.factors), 0)
             packed = pack(cells, {"factors": "value"}, shape, rows.block_mb, rows.workspace)
             return packed.join(densify).keep()

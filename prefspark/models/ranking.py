@@ -1,6 +1,7 @@
 """From a model to a block of users' lists, and from lists to their reasons."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ USERS_PER_BATCH = 4096
 
 
 class Ranked(NamedTuple):
-    """A row for each user who was asked for. A short list ends in NOTHING."""
+    """The lists of some `rows` of the scorer and of `ratings`. A short list ends in NOTHING."""
 
+    rows: np.ndarray
     users: np.ndarray
     items: np.ndarray
     scores: np.ndarray
@@ -41,42 +43,44 @@ def rank_users(
     n: int,
     seen: csr_array,
     allowed: np.ndarray | None = None,
-) -> Ranked:
-    """The n best items that are allowed and not seen, for some rows of a history."""
+) -> Iterator[Ranked]:
+    """The n best items that are allowed and not seen, for some rows of a history.
+
+    They come in batches, so that Spark writes one while the next is ranked.
+    """
     users = rows + history["first"]
     if len(rows) < seen.shape[0]:  # Folding a user in is work, so leave the others out.
         history, seen = only_users(history, rows), seen[rows]
     scorer, best = model.scorer(history, parts), TopK(n, seen, allowed)
 
-    def rank(start: int, stop: int) -> None:
-        for tile in scorer.tiles(np.arange(start, stop), best.floor):
+    def rank(batch: np.ndarray, start: int, stop: int) -> None:
+        for tile in scorer.tiles(batch[start:stop], best.floor):
             best.offer(tile)
 
-    in_chunks(rank, len(rows), ROWS_PER_CHUNK)
-    return Ranked(users, *best.finish(), history["ratings"], scorer)
+    for first in range(0, len(rows), USERS_PER_BATCH):
+        span = slice(first, first + USERS_PER_BATCH)
+        batch = np.arange(len(rows))[span]
+        in_chunks(partial(rank, batch), len(batch), ROWS_PER_CHUNK)
+        yield Ranked(batch, users[span], *best.finish(span), history["ratings"], scorer)
 
 
-def list_rows(ranked: Ranked) -> Iterator[pa.RecordBatch]:
-    for start in range(0, len(ranked.users), USERS_PER_BATCH):
-        rows, places = np.nonzero(ranked.items[start : start + USERS_PER_BATCH] != NOTHING)
-        yield pa.record_batch(_columns(ranked, rows + start, places), LISTS)
+def list_rows(ranked: Ranked) -> pa.RecordBatch:
+    return pa.record_batch(_columns(ranked, *np.nonzero(ranked.items != NOTHING)), LISTS)
 
 
-def reason_rows(ranked: Ranked, count: int) -> Iterator[pa.RecordBatch]:
+def reason_rows(ranked: Ranked, count: int) -> pa.RecordBatch:
     """The rated items that add most to each listed item, then a row with all the rest.
 
     That last row has no item, and makes an item's contributions add up to its score.
     """
-    for start in range(0, len(ranked.users), ROWS_PER_CHUNK):
-        rows = range(start, min(start + ROWS_PER_CHUNK, len(ranked.users)))
-        found = [_reasons(ranked, row, count) for row in rows]
-        row, place, because, share = map(np.concatenate, zip(*found, strict=True))
-        because_item = pa.array(because, mask=because == NOTHING)
-        yield pa.record_batch([*_columns(ranked, row, place), because_item, share], REASONS)
+    found = [_reasons(ranked, at, count) for at in range(len(ranked.rows))]
+    at, place, because, share = map(np.concatenate, zip(*found, strict=True))
+    because_item = pa.array(because, mask=because == NOTHING)
+    return pa.record_batch([*_columns(ranked, at, place), because_item, share], REASONS)
 
 
-def _reasons(ranked: Ranked, row: int, count: int) -> tuple[np.ndarray, ...]:
-    items = ranked.items[row][ranked.items[row] != NOTHING]
+def _reasons(ranked: Ranked, at: int, count: int) -> tuple[np.ndarray, ...]:
+    items, row = ranked.items[at][ranked.items[at] != NOTHING], ranked.rows[at]
     rated = row_entries(ranked.ratings, row)[0]
     shares = ranked.scorer.contributions(row, items) if len(items) else None
     if shares is None:
@@ -84,10 +88,10 @@ def _reasons(ranked: Ranked, row: int, count: int) -> tuple[np.ndarray, ...]:
     strongest = np.argsort(-shares.T, axis=1, kind="stable")[:, :count]
     named = np.maximum(np.take_along_axis(shares.T, strongest, axis=1), 0).astype(np.float64)
     because = np.column_stack([rated[strongest], np.full(len(items), NOTHING)])
-    shares = np.column_stack([named, ranked.scores[row, : len(items)] - named.sum(axis=1)])
+    shares = np.column_stack([named, ranked.scores[at, : len(items)] - named.sum(axis=1)])
     kept = (shares > 0) | (because == NOTHING)
-    return np.full(kept.sum(), row), np.nonzero(kept)[0], because[kept], shares[kept]
+    return np.full(kept.sum(), at), np.nonzero(kept)[0], because[kept], shares[kept]
 
 
-def _columns(ranked: Ranked, rows: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
-    return [ranked.users[rows], ranked.items[rows, places], places + 1, ranked.scores[rows, places]]
+def _columns(ranked: Ranked, at: np.ndarray, places: np.ndarray) -> list[np.ndarray]:
+    return [ranked.users[at], ranked.items[at, places], places + 1, ranked.scores[at, places]]

@@ -59,12 +59,10 @@ class Ratings:
         weights = self.borda_weights
 
         def run(task: int, histories: list[Block]) -> list[tuple[int, Block]]:
-            whole = {
-                "first": 0,
-                "ratings": stack_sparse([each["ratings"] for each in histories]),
-                "preferences": stack([each["preferences"] for each in histories]),
-            }
-            layout = Layout.single(*whole["ratings"].shape, whole["ratings"].nnz)
+            ratings = stack_sparse([each["ratings"] for each in histories])
+            preferences = stack([each["preferences"] for each in histories])
+            whole = {"first": 0, "ratings": ratings, "preferences": preferences}
+            layout = Layout((0, ratings.shape[0]), (0, ratings.shape[1]), ratings.nnz)
             return [(0, work(task, Ratings(LocalBlocks.of([whole]), layout, weights)))]
 
         return self.histories.everywhere(tasks).join(run).narrowed(1)

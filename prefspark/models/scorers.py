@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.kernels.arrays import row_entries
-from prefspark.kernels.products import dense_product, product_tiles, times_dense
+from prefspark.kernels.products import Product, times_dense
 from prefspark.kernels.tiles import Tile, column_numbers, dense_groups, dense_tile
 
 # A row and some items, to what each of the row's rated items adds to each: rated x items.
@@ -57,11 +57,11 @@ class SparseProduct(ComputedScores):
     """Scores `left @ right`."""
 
     def __init__(self, left: csr_array, right: csr_array, explain: Contributions) -> None:
-        super().__init__(lambda rows: dense_product(left, right, rows), right.shape[1], explain)
-        self.left, self.right = left, right
+        self.product = Product(left, right)
+        super().__init__(self.product.dense, right.shape[1], explain)
 
     def tiles(self, rows: np.ndarray, floor: np.ndarray | None = None) -> Iterator[Tile]:
-        return product_tiles(self.left, self.right, rows)
+        return self.product.tiles(rows)
 
 
 class FactorProduct(ComputedScores):

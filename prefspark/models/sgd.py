@@ -161,7 +161,7 @@ def _in_one_task(
     return signals.in_one_task(work)
 
 
-def _fold_in(count: int, width: int, fit: Callable[[int, np.ndarray], None]) -> np.ndarray:
+def _fold_in(count: int, width: int, fit: Callable[[int, np.ndarray], object]) -> np.ndarray:
     users = np.zeros((count, width), np.float32)
     in_chunks(
         lambda start, stop: [fit(row, users[row : row + 1]) for row in range(start, stop)],

@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from prefspark.blocks.collection import Block
+from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
 from prefspark.blocks.packing import pack
@@ -19,6 +19,7 @@ from prefspark.evaluation.measuring import Protocol, lowest_relevant
 from prefspark.evaluation.running import run_study
 from prefspark.evaluation.summary import Study, all_results, summarise
 from prefspark.kernels.top_k import NOTHING
+from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.splitting import checked_for, divide
@@ -53,7 +54,7 @@ def evaluate(
             "Measuring %d models on %d splits of %s ratings; ratings from %g up are relevant",
             len(study.models), len(study.splits), f"{prepared.layout.ratings:,}", protocol.relevant,
         )  # fmt: skip
-        entrants = [
+        entrants: list[Recommender | Blocks] = [
             *(recommender(name, config) for name in settings.models),
             *(
                 _packed_lists(inputs[f"evaluate.lists.{name}"], prepared, protocol)
@@ -133,8 +134,8 @@ def _packed_lists(table: Input, prepared: Prepared, protocol: Protocol) -> Spark
         .where(F.col("place") < depth)
     )
     pairs = prepared.users.encode(prepared.items.encode(rows, "left")).selectExpr(
-        "user", "place AS item", f"coalesce(item, {NOTHING}) AS listed"
+        "user", "array(place) AS items", f"coalesce(item, {NOTHING}) AS listed"
     )
     like, shape = prepared.histories, Layout(prepared.layout.user_bounds, (0, depth), 0)
     assert like is not None
-    return pack(pairs, {"items": "listed"}, shape, like.block_mb, like.workspace).keep()
+    return pack(pairs, {"listed": "listed"}, shape, like.block_mb, like.workspace).keep()

@@ -51,7 +51,7 @@ class Lister:
 
     def _by_blocks(
         self,
-        to_rows: Callable[[Ranked], Iterator[pa.RecordBatch]],
+        to_rows: Callable[[Ranked], pa.RecordBatch],
         schema: pa.Schema,
         sample: int | None = None,
     ) -> DataFrame:
@@ -60,21 +60,17 @@ class Lister:
         def rank(
             _: int, own: list[Block], parts: list[Block], *packed: list[Block]
         ) -> Iterator[pa.RecordBatch]:
-            if not own:
-                return
             history, rules = own[0], dict(zip(names, packed, strict=True))
             seen = history["ratings"]
             is_served = np.diff(seen.indptr) > 0
             if "wanted" in rules:
-                is_served &= (
-                    any(rules["wanted"]) and np.diff(rules["wanted"][0]["pairs"].indptr) > 0
-                )
-            if rules.get("excluded"):
+                is_served &= np.diff(rules["wanted"][0]["pairs"].indptr) > 0
+            if "excluded" in rules:
                 seen = ones(seen) + rules["excluded"][0]["pairs"]
             rows = np.flatnonzero(is_served)
             if sample is not None:
                 rows = rows[:: max(len(rows) // sample, 1)][:sample]
-            yield from to_rows(rank_users(model, parts, history, rows, n, seen, allowed))
+            yield from map(to_rows, rank_users(model, parts, history, rows, n, seen, allowed))
 
         histories, parts = self.prepared.histories, self.trained.parts
         assert histories is not None
@@ -101,6 +97,7 @@ class Lister:
             pairs["wanted"] = prepared.users.encode(self.rules.users).withColumn("item", F.lit(0))
         if self.rules.exclude is not None:
             pairs["excluded"] = prepared.numbered(self.rules.exclude).distinct()
+        pairs = {name: each.withColumn("items", F.array("item")) for name, each in pairs.items()}
         like = prepared.histories
         assert like is not None
         return {

@@ -1,4 +1,4 @@
-"""From checked ratings to preferences, numbers and blocks."""
+"""From scored ratings to numbers and blocks."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from prefspark.models.ratings import Ratings
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import as_id
 from prefspark.tables.numbering import Numbers, number
+from prefspark.tables.preferences import to_preferences
 
 USER_NUMBERS, ITEM_NUMBERS, RATING_BLOCKS = "user_numbers", "item_numbers", "rating_blocks"
 
@@ -41,7 +42,7 @@ class Prepared:
 
 
 def index(
-    preferences: DataFrame,
+    levels: DataFrame,
     config: Config,
     workspace: Workspace,
     known_items: Numbers | None = None,
@@ -52,23 +53,36 @@ def index(
     def name(table: str) -> str | None:
         return table if is_stored else None
 
+    preferences = to_preferences(levels)
     if known_items and (given := dict(preferences.dtypes)["item_id"]) != known_items.id_type:
-        item_id = as_id("item_id", given, known_items.id_type, "The new ratings")
-        preferences = preferences.withColumn("item_id", F.expr(item_id))
-    with ThreadPoolExecutor(1) as pool:  # Each ends in a single task, so they overlap well.
-        numbering = pool.submit(number, preferences, "user", workspace, name(USER_NUMBERS))
-        items = known_items or number(preferences, "item", workspace, name(ITEM_NUMBERS))
+        item_id = as_id("id", given, known_items.id_type, "The new ratings")
+        levels = levels.withColumn("items", F.expr(f"transform(items, id -> {item_id})"))
+        preferences = to_preferences(levels)
+    # Numbering and packing end in few tasks, so the other work fills the idle cores.
+    with ThreadPoolExecutor(2) as pool:
+        numbering = pool.submit(number, levels, "user", workspace, name(USER_NUMBERS))
+        items = known_items or number(levels, "item", workspace, name(ITEM_NUMBERS))
         users = numbering.result()
-    blocks = block_count(users.ratings, max(users.count, items.count), config.block_mb)
-    layout = Layout(users.bounds(blocks), items.bounds(blocks), users.ratings)
-    if config.engine == "joins":
-        return Prepared(preferences, users, items, layout, None)
-    pairs = users.encode(items.encode(preferences))
-    if config.ratings.unrated_value is not None:
-        is_unrated = F.col("rating") == config.ratings.unrated_value
-        pairs = pairs.withColumn(
-            "rating", F.when(is_unrated, float("nan")).otherwise(F.col("rating"))
-        )
-    values = {"ratings": "float(rating)", "preferences": "float(preference)"}
-    histories = pack(pairs, values, layout, config.block_mb, workspace).keep(name(RATING_BLOCKS))
-    return Prepared(preferences, users, items, layout, histories)
+        blocks = block_count(users.ratings, max(users.count, items.count), config.block_mb)
+        layout = Layout(users.bounds(blocks), items.bounds(blocks), users.ratings)
+        packing = None
+        if config.engine == "blocks":
+            packed = pack(
+                users.encode(levels),
+                _values(config),
+                layout,
+                config.block_mb,
+                workspace,
+                items.table,
+            )
+            packing = pool.submit(packed.keep, name(RATING_BLOCKS))
+        if is_stored:
+            preferences = workspace.save("preferences", preferences)
+    return Prepared(preferences, users, items, layout, packing.result() if packing else None)
+
+
+def _values(config: Config) -> dict[str, str]:
+    rating, unrated = "float(rating)", config.ratings.unrated_value
+    if unrated is not None:
+        rating = f"if(rating = {unrated!r}d, float('nan'), {rating})"
+    return {"ratings": rating, "preferences": "float(preference)"}

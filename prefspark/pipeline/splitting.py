@@ -13,7 +13,7 @@ from prefspark.pipeline.prepare import Prepared, index
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import as_id
-from prefspark.tables.preferences import merge_duplicates, save_preferences
+from prefspark.tables.preferences import merge_duplicates, score_levels, to_levels, to_preferences
 from prefspark.tables.quantile import quantile
 from prefspark.tables.ratings import Checked, check
 from prefspark.tables.reading import Input
@@ -40,20 +40,20 @@ def checked_for(ratings: Input, config: Config) -> Checked:
 def divide(checked: Checked, test: Input | None, config: Config, workspace: Workspace) -> Divided:
     settings = config.evaluate or Evaluate()
     if settings.split in ("kfold", "given_n"):
-        preferences = save_preferences(checked.rows, checked.count, config, workspace)
+        levels = score_levels(checked.rows, checked.count, config, workspace)
     else:
         if settings.split == "time":
             training, held_out = _cut_in_time(checked.rows, settings)
         else:
             training, held_out = checked.rows, _test_rows(test, checked.rows, config)
-        known = save_preferences(training, checked.count, config, workspace)
+        known = score_levels(training, checked.count, config, workspace)
         # A pair on both sides stays in training, where it makes the item no candidate.
         unseen = merge_duplicates(held_out, config.ratings.unrated_value).join(
-            known, ["user_id", "item_id"], "left_anti"
+            to_preferences(known), ["user_id", "item_id"], "left_anti"
         )
         marked = unseen.withColumn("preference", F.lit(float("nan")))
-        preferences = workspace.save(None, known.unionByName(marked))
-    prepared = index(preferences, config.model_copy(update={"engine": "blocks"}), workspace)
+        levels = workspace.save(None, known.unionByName(to_levels(marked)))
+    prepared = index(levels, config.model_copy(update={"engine": "blocks"}), workspace)
     return Divided(prepared, _splits(settings, config.seed, prepared.layout.users))
 
 

@@ -26,7 +26,7 @@ from prefspark.report import facts as report_facts
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import with_ids
-from prefspark.tables.preferences import save_preferences
+from prefspark.tables.preferences import score_levels
 from prefspark.tables.ratings import check
 from prefspark.tables.reading import Input
 
@@ -57,12 +57,8 @@ class Steps:
         known_items = self.trained.items if config.recommend.from_run else None
         checked = check(self.inputs["ratings"], config.ratings)
         with workspace.sized_for(checked.count):
-            preferences = save_preferences(
-                checked.rows, checked.count, config, workspace, "preferences"
-            )
-            self.prepared = prepared = index(
-                preferences, config, workspace, known_items, is_stored=True
-            )
+            levels = score_levels(checked.rows, checked.count, config, workspace)
+            self.prepared = prepared = index(levels, config, workspace, known_items, is_stored=True)
             rows = {"preferences": prepared.layout.ratings, "rejected": checked.rejected_count}
             workspace.save("rejected", checked.rejected)
             if items := self.inputs.get("items"):
@@ -83,7 +79,7 @@ class Steps:
         return Done(
             rows,
             facts | saved.prepared_facts(prepared),
-            lambda: report_facts.data_profile(prepared.preferences, prepared.items.table, scale),
+            lambda: report_facts.data_profile(levels, prepared.items.table, scale),
         )
 
     def train(self) -> Done:

@@ -42,10 +42,8 @@ def train(
 ) -> Trained:
     name, layout, items = config.recommend.model, prepared.layout, prepared.items
     model, wanted = recommender(name, config), config.recommend.similar
-    log.info(
-        "Fitting %s on %s ratings by %s users of %s items; blocks on each side: %d",
-        name, *(f"{count:,}" for count in (layout.ratings, layout.users, layout.items)), layout.count,
-    )  # fmt: skip
+    sizes = f"{layout.ratings:,} ratings by {layout.users:,} users of {layout.items:,} items"
+    log.info("Fitting %s on %s; blocks on each side: %d", name, sizes, layout.count)
     knn = getattr(model, "algorithm", None)
     shrinkage = getattr(knn, "shrinkage", 0.0)
     parts: SparkBlocks | DataFrame

@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -41,7 +42,13 @@ def _intervals(contest: Contest) -> Axes:
     axes = _axes(9, 0.8 + 0.32 * len(contest.standings))
     for place, each in enumerate(contest.standings):
         colour = f"C{place}" if place < MOST_LINES else "grey"
-        axes.plot([each.low, each.high], [place, place], color=colour, linewidth=3, alpha=0.5)
+        axes.plot(
+            np.array([each.low, each.high], float),
+            [place, place],
+            color=colour,
+            linewidth=3,
+            alpha=0.5,
+        )
         axes.plot(each.values["ndcg"], place, "o", color=colour)
     axes.set_yticks(range(len(contest.standings)), [each.model for each in contest.standings])
     axes.set(

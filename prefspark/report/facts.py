@@ -15,7 +15,7 @@ RATING_BUCKETS = 20
 HISTORY_STEP = 3  # Each band of history lengths is this many times the last.
 
 
-def data_profile(preferences: DataFrame, items: DataFrame, scale: tuple[float, float]) -> Facts:
+def data_profile(levels: DataFrame, items: DataFrame, scale: tuple[float, float]) -> Facts:
     """How ratings spread over the scale, and over each tenth of the catalogue."""
     lowest, highest = scale
     share = (F.col("rating") - lowest) / ((highest - lowest) or 1)
@@ -23,9 +23,9 @@ def data_profile(preferences: DataFrame, items: DataFrame, scale: tuple[float, f
     columns = (
         F.min("rating").alias("low"),
         F.max("rating").alias("high"),
-        F.count("*").alias("rows"),
+        F.sum(F.size("items")).alias("rows"),
     )
-    spread = preferences.groupBy(bucket.alias("key")).agg(*columns)
+    spread = levels.groupBy(bucket.alias("key")).agg(*columns)
     tail = items.groupBy("ratings").count().selectExpr("ratings", "NULL", "NULL", "count")
     rows = sorted(spread.union(tail).collect(), key=lambda row: row.key)
     counts = np.array([(row.key, row.rows) for row in rows if row.low is None])[::-1]
@@ -94,8 +94,8 @@ def _band(power: int) -> str:
 
 def _names(ids: list[Any], titles: DataFrame | None) -> dict[Any, str]:
     texts = {each: str(each) for each in ids if each is not None}
-    known = {}
+    known: dict[str, str] = {}
     if titles is not None and texts:
         as_text = titles.select(F.col("item_id").cast("string"), "title")
-        known = dict(as_text.where(F.col("item_id").isin(*texts.values())).collect())  # type: ignore[arg-type]
+        known = dict(as_text.where(F.col("item_id").isin(*texts.values())).collect())
     return {each: known.get(text) or text for each, text in texts.items()}

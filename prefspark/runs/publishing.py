@@ -108,7 +108,7 @@ def _clean_up(output: Output, current: Run, keep: int) -> None:
     if all(len(runs) <= keep for runs in marked.values()):
         return
     records = {run: run.record() or {} for runs in marked.values() for run in runs}
-    old = {}
+    old: dict[Run, str] = {}
     for state, runs in marked.items():
         runs.sort(key=lambda run: (run == current, records[run].get("started", "")), reverse=True)
         old |= dict.fromkeys(runs[keep:], state)

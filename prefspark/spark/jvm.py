@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
@@ -20,7 +20,9 @@ def launch(settings: dict[str, str], errors: IO[bytes]) -> SparkConf:
     """Start the JVM, or join that of `spark-submit`. Returns the settings that it has."""
     if SparkContext._gateway is None:
         conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
-        SparkContext._ensure_initialized(gateway=launch_gateway(conf, {"stderr": errors}))
+        SparkContext._ensure_initialized(
+            gateway=launch_gateway(conf, {"stdout": errors, "stderr": errors})
+        )
     return SparkConf()
 
 
@@ -39,7 +41,7 @@ def cluster(spark: SparkSession) -> Cluster:
     if not isinstance(getattr(spark, "_sc", None), SparkContext):
         return Cluster(cores=2, task_cores=1, is_local=False)
     context = spark.sparkContext
-    is_local = context.master == "local" or context.master.startswith("local[")
+    is_local = str(context.master).split("[")[0] == "local"
     task_cores = int(spark.conf.get("spark.task.cpus", "1") or 1)
     return Cluster(context.defaultParallelism, task_cores, is_local)
 
@@ -72,7 +74,7 @@ class Files:
     """Small files and folders on any file system that Spark can reach."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._conf = spark._jsc.hadoopConfiguration()
         self._path = self._jvm.org.apache.hadoop.fs.Path
 

@@ -13,6 +13,18 @@ from prefspark.spark import class_archive, jvm
 
 # Below this much input, the JVM's optimising compiler costs more time than it wins back.
 SMALL_INPUT_BYTES = 4 * 2**20
+QUICK_JVM = (
+    "-XX:+UseParallelGC",
+    "-Xms1g",
+    # On few cores the compiler competes with the job, so it does less, and for hotter code only.
+    "-XX:MaxInlineLevel=6",
+    "-XX:FreqInlineSize=100",
+    "-XX:InlineSmallCode=1000",
+    "-XX:Tier4InvocationThreshold=100000",
+    "-XX:Tier4MinInvocationThreshold=20000",
+    "-XX:Tier4CompileThreshold=300000",
+    "-XX:Tier4BackEdgeThreshold=400000",
+)
 ANY_MASTER = {
     "spark.app.name": "prefspark",
     "spark.ui.showConsoleProgress": "false",
@@ -63,7 +75,7 @@ def _jvm_settings(input_bytes: int | None) -> dict[str, str]:
     """What has to be settled before the JVM starts. Python workers need memory beside it."""
     machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
     heap_mb = max(1024, min(machine_mb // 3, 1024 + 768 * (os.cpu_count() or 1)))
-    options = ["-XX:+UseParallelGC", "-Xms1g", *class_archive.java_options()]
+    options = [*QUICK_JVM, *class_archive.java_options()]
     if input_bytes is not None and input_bytes < SMALL_INPUT_BYTES:
         options.append("-XX:TieredStopAtLevel=1")
     return {

@@ -54,12 +54,14 @@ class Numbers:
         return F.broadcast(lookup) if self.count <= LARGEST_BROADCAST else lookup
 
 
-def number(ratings: DataFrame, side: str, workspace: Workspace, name: str | None) -> Numbers:
+def number(levels: DataFrame, side: str, workspace: Workspace, name: str | None) -> Numbers:
     """One task sorts the distinct ids, spilling to disk if need be. The driver sees none."""
     in_order = f"OVER (ORDER BY {side}_id ROWS UNBOUNDED PRECEDING)"
+    mentions = {"user": ("user_id", "size(items)"), "item": ("explode(items)", "1")}[side]
     table = (
-        ratings.groupBy(f"{side}_id")
-        .agg(F.count("*").alias("ratings"))
+        levels.selectExpr(f"{mentions[0]} AS {side}_id", f"{mentions[1]} AS ratings")
+        .groupBy(f"{side}_id")
+        .agg(F.sum("ratings").alias("ratings"))
         .selectExpr(
             f"{side}_id",
             f"int(count(*) {in_order} - 1) AS {side}",

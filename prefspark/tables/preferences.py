@@ -1,4 +1,9 @@
-"""One rating for each (user, item), and its Borda preference score by window functions."""
+"""One rating for each (user, item), and its Borda preference score by window functions.
+
+A user's equal ratings get equal scores, so they are kept together as a *level*: one row with
+user_id, rating, preference and the array of its `items`. Windows then run over a few levels for
+each user, not over every rating.
+"""
 
 from pyspark.sql import Column, DataFrame, Observation, Window
 from pyspark.sql import functions as F
@@ -9,10 +14,8 @@ from prefspark.spark.settings import partitions_for
 from prefspark.spark.workspace import Workspace
 
 
-def save_preferences(
-    rows: DataFrame, count: int, config: Config, workspace: Workspace, name: str | None = None
-) -> DataFrame:
-    """user_id, item_id, rating and preference, from `count` checked rows."""
+def score_levels(rows: DataFrame, count: int, config: Config, workspace: Workspace) -> DataFrame:
+    """The levels of `count` checked rows."""
     partitions = partitions_for(count, workspace.cores)
     rows = rows.repartition(partitions, "user_id")
     # Merging costs more than scoring, and most tables have nothing to merge. So score first,
@@ -20,11 +23,20 @@ def save_preferences(
     if not config.ratings.implicit:
         repeats = Observation()
         users = _scored_users(rows, config).observe(repeats, F.max(_has_repeats()).alias("any"))
-        preferences = workspace.save(name, _one_row_each(users))
+        levels = workspace.save(None, users.selectExpr("user_id", "inline(levels)"))
         if not repeats.get["any"]:
-            return preferences
-    merged = merge_duplicates(rows, config.ratings.unrated_value)
-    return workspace.save(name, _one_row_each(_scored_users(merged, config)))
+            return levels
+    users = _scored_users(merge_duplicates(rows, config.ratings.unrated_value), config)
+    return workspace.save(None, users.selectExpr("user_id", "inline(levels)"))
+
+
+def to_preferences(levels: DataFrame) -> DataFrame:
+    return levels.selectExpr("user_id", "explode(items) AS item_id", "rating", "preference")
+
+
+def to_levels(preferences: DataFrame) -> DataFrame:
+    shared = preferences.groupBy("user_id", "rating", "preference")
+    return shared.agg(F.collect_list("item_id").alias("items"))
 
 
 def merge_duplicates(rows: DataFrame, unrated_value: float | None) -> DataFrame:
@@ -47,10 +59,7 @@ def is_rated(unrated_value: float | None) -> Column:
 
 
 def _scored_users(rows: DataFrame, config: Config) -> DataFrame:
-    """A row for each user, with their `levels`: each rating value, its score and its items.
-
-    Equal ratings get equal scores, so the windows run over a few levels, not over every rating.
-    """
+    """A row for each user, with the array of their `levels`."""
     rated = is_rated(config.ratings.unrated_value)
     user = Window.partitionBy("user_id").orderBy("rating")
     equal = F.when(rated, F.size("items")).otherwise(0)
@@ -70,8 +79,3 @@ def _scored_users(rows: DataFrame, config: Config) -> DataFrame:
 
 def _has_repeats() -> Column:
     return F.expr("size(array_distinct(flatten(levels.items))) < size(flatten(levels.items))")
-
-
-def _one_row_each(users: DataFrame) -> DataFrame:
-    levels = users.selectExpr("user_id", "inline(levels)")
-    return levels.selectExpr("user_id", "explode(items) AS item_id", "rating", "preference")

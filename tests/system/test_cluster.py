@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import samples
+
+pytestmark = pytest.mark.system
+BOOKS = "experts.path={root}/prefspark/demo/data-structure-books.csv"
+
+
+def submit(shell, name, *assignments, run_id="r"):
+    return [
+        shell.root / "docker" / "entrypoint.sh",
+        *shell.job(name, *assignments, run_id=run_id)[1:],
+    ]
+
+
+def test_every_job_on_executors_that_have_neither_code_nor_dependencies(
+    shell, cluster, environment
+):
+    """Spark 4.0, with a Python that has no packages and a home folder that cannot be written."""
+    programs = environment("spark40")
+    shell.run(["make", "-C", shell.root, "bundle", f"DIST={shell.folder}/dist"])
+    shell.run([shell.bin / "python", "-m", "venv", "--without-pip", "bare"])
+    env, _ = cluster(programs, {"HOME": "/proc/nowhere", "XDG_CACHE_HOME": "/proc/nowhere"})
+    bare = [
+        "--conf", f"spark.pyspark.python={shell.folder}/bare/bin/python",
+        "--conf", f"spark.pyspark.driver.python={programs}/python",
+        "--conf", "spark.executorEnv.HOME=/proc/nowhere",
+    ]  # fmt: skip
+    shipped = [
+        "--py-files", "dist/prefspark.zip",
+        "--archives", "dist/packages.tar#packages",
+        "--conf", "spark.executorEnv.PYTHONPATH=packages",
+    ]  # fmt: skip
+    knn = "recommend.model=pref_item_knn"
+
+    def run(options, name, *assignments, run_id="r", status=0):
+        own = env | {"SPARK_SUBMIT_OPTIONS": " ".join(bare + options)}
+        return shell.run(submit(shell, name, knn, *assignments, run_id=run_id), status, own)
+
+    run([], "run", "engine=joins", "output=plain")
+    assert "The executors' Python cannot import" in run([], "prepare", status=1)
+    for name in ("prepare", "train", "recommend"):
+        run(shipped, name, "block_mb=0.15")
+    run([], "publish")
+    pd.testing.assert_frame_equal(shell.table(), shell.table(output="plain"), rtol=1e-6)
+    run([], "consensus", BOOKS.format(root=shell.root), run_id="other")
+    run(shipped, "evaluate", "evaluate.folds=2", run_id="other")
+    run(shipped, "tune", "tune.trials=2", "tune.algorithms=item_knn", run_id="other")
+    record = json.loads((shell.folder / "out" / "runs" / "other" / "run.json").read_text())
+    assert record["versions"]["spark"].startswith("4.0.")
+    assert (record["rows"]["consensus"], record["rows"]["trials"]) == (16, 2)
+    assert record["rows"]["metrics"] > 0
+
+
+def test_killing_a_worker_in_the_middle_of_als(shell, cluster):
+    settings = ("block_mb=0.15", "models.pref_als.iterations=10")
+    shell.run(shell.job("run", *settings, "output=local"))
+    env, workers = cluster(shell.bin, {})
+    process = shell.start(submit(shell, "run", *settings), env)
+    scratch = shell.folder / "out" / "runs" / "r" / "_scratch" / "lists"
+    # Three tables of blocks and the start come first. The fifth is ALS's first saved state.
+    shell.wait_for(lambda: len(list(scratch.glob("*/_SUCCESS"))) >= 5)
+    assert not (scratch.parents[1] / "model" / "_SUCCESS").exists()
+    shell.kill(workers[0])
+    shell.finish(process)
+    pd.testing.assert_frame_equal(shell.table(), shell.table(output="local"), check_exact=True)
+    expected = samples.lists(
+        samples.model("pref_als", iterations=10),
+        samples.in_blocks(pd.read_parquet(shell.folder / "ratings.parquet")),
+    )
+    samples.assert_same_lists(
+        shell.table(), expected.set_axis(["user_id", "item_id", "rank", "score"], axis=1), 1e-3
+    )
+
+
+def test_the_compose_file(shell):
+    compose = shutil.which("docker-compose") or pytest.skip("docker-compose is not installed")
+    file = shell.root / "docker" / "compose.yaml"
+    services = json.loads(
+        shell.run([compose, "-f", file, "--profile", "*", "config", "--format", "json"])
+    )["services"]
+    assert set(services) == {"master", "worker", "job", "airflow"}
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    assert all("healthcheck" in services[name] for name in ("master", "worker"))

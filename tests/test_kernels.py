@@ -1,0 +1,132 @@
+import literal
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import csr_array
+
+from prefspark.blocks import codec
+from prefspark.kernels import arrays, sgd
+from prefspark.kernels.atop import add_atop
+from prefspark.kernels.borda import rescore
+from prefspark.kernels.compiled import pattern
+from prefspark.kernels.least_squares import gram, solve, to_eigenbasis
+from prefspark.kernels.products import Product, times_dense
+from prefspark.kernels.tiles import column_numbers, dense_tile
+from prefspark.kernels.top_k import TopK
+from prefspark.models.scorers import FactorProduct
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def sparse(random, shape, density):
+    values = random.integers(1, 4, shape) * (random.random(shape) < density)
+    return csr_array(values.astype("f"))
+
+
+def found(best):
+    return [[int(item) for item in row if item >= 0] for row in best.finish()[0]]
+
+
+@given(seeds, st.integers(1, 120), st.integers(1, 30))
+def test_top_k_equals_a_stable_sort_whatever_the_order_of_tiles(seed, width, k):
+    random, rows = np.random.default_rng(seed), np.arange(5)
+    scores = random.integers(-3, 4, (5, width)).astype("f")
+    seen, allowed = sparse(random, scores.shape, 0.2), random.random(width) < 0.8
+    best = TopK(k, seen, allowed)
+    for columns in np.array_split(random.permutation(width).astype(np.uint32), 3):
+        best.offer(dense_tile(rows, scores[:, columns], columns))
+    assert found(best) == literal.top(scores, (seen.toarray() > 0) | ~allowed, k)
+
+
+@given(seeds, st.sampled_from([0.005, 0.05, 0.5]))
+def test_sparse_and_dense_tiles_rank_and_count_like_the_dense_product(seed, density):
+    random = np.random.default_rng(seed)
+    left, right = sparse(random, (8, 20), 0.3), sparse(random, (20, 200), density)
+    seen, allowed = sparse(random, (8, 200), 0.1), np.arange(200) >= 10
+    candidates, scores = (seen.toarray() == 0) & allowed, (left @ right).toarray()
+    relevant = csr_array(candidates & (candidates.cumsum(1) % 40 == 1))
+    best, atop = TopK(7, seen, allowed), np.zeros(8)
+    for tile in Product(left, right).tiles(np.arange(8)):
+        best.offer(tile)
+        add_atop(tile, relevant, seen, allowed, atop)
+    assert found(best) == literal.top(scores, ~candidates, 7)
+    for row in range(8):
+        wanted = arrays.row_entries(relevant, row)[0]
+        assert atop[row] == pytest.approx(literal.atop(scores[row], candidates[row], wanted))
+
+
+def test_a_constant_score_has_an_atop_of_one_half():
+    tile, atop = dense_tile(np.arange(1), np.ones((1, 9)), column_numbers(9)), np.zeros(1)
+    add_atop(tile, csr_array(np.eye(1, 9)), csr_array((1, 9)), np.ones(9, bool), atop)
+    assert atop[0] == 0.5
+
+
+@given(seeds)
+def test_skipping_short_items_never_changes_a_list(seed):
+    random = np.random.default_rng(seed)
+    users = random.integers(-4, 5, (6, 3)).astype("f")
+    items = (random.integers(-4, 5, (3000, 3)) * random.zipf(2, (3000, 1)).clip(0, 999)).astype("f")
+    seen = sparse(random, (6, 3000), 0.1)
+    best = TopK(10, seen)
+    for tile in FactorProduct(users, items).tiles(np.arange(6), best.floor):
+        best.offer(tile)
+    assert found(best) == literal.top(users @ items.T, seen.toarray() > 0, 10)
+
+
+@given(seeds, st.floats(0, 3), st.floats(0, 3))
+def test_borda_scores_equal_the_formula_with_zeros_and_negatives(seed, alpha, beta):
+    random = np.random.default_rng(seed)
+    shape = sparse(random, (6, 12), 0.6)
+    ratings = arrays.with_values(shape, random.integers(-2, 3, shape.nnz).astype("f"))
+    seen = shape.toarray() > 0
+    expected = literal.preferences(np.where(seen, ratings.toarray(), np.nan), alpha, beta)
+    np.testing.assert_allclose(rescore(ratings, alpha, beta), expected[seen], atol=1e-6)
+
+
+@given(seeds)
+def test_the_user_solve_is_exact(seed):
+    random = np.random.default_rng(seed)
+    signals, items = sparse(random, (5, 40), 0.3), random.normal(size=(40, 8)).astype("f")
+    users = solve(signals, to_eigenbasis([items], gram(items)), 8.0, 0.5)
+    for row, user in zip(signals.toarray(), users, strict=True):
+        weighted = items.T * (1 + 8 * row)
+        expected = np.linalg.solve(weighted @ items + 0.5 * np.eye(8), weighted @ (row > 0))
+        np.testing.assert_allclose(user, expected, atol=2e-5)
+
+
+def test_sparse_times_dense_across_panels():
+    random = np.random.default_rng(0)
+    left, right = sparse(random, (9, 30), 0.4), random.normal(size=(30, 1100)).astype("f")
+    np.testing.assert_allclose(times_dense(left, right, np.arange(9)), left @ right, atol=1e-4)
+
+
+def test_pairwise_draws_cover_exactly_the_seen_and_the_unseen_items():
+    own, state = [0, 1, 4, 5, 8], np.ones(1, np.uint64)
+    row = csr_array(np.isin(np.arange(10), own)[None])
+    draws = np.array([sgd._draw_triple(state, *pattern(row), 10) for _ in range(500)])
+    assert sorted(set(draws[:, 1])) == own
+    assert sorted(set(draws[:, 2])) == [2, 3, 6, 7, 9]
+
+
+@pytest.mark.parametrize("held", [0, 2**30])
+def test_blocks_survive_the_codec_in_any_row_order(held, monkeypatch):
+    monkeypatch.setattr(codec, "HELD_BYTES", held)
+    large = np.arange(900_000, dtype="f").reshape(-1, 3)
+    zeros = csr_array((np.zeros(2, "f"), ([0, 1], [2, 0])), shape=(3, 4))
+    block = {"large": large, "inner": {"zeros": zeros, "text": "müller"}, "empty": np.zeros((0, 5))}
+    batches = [b.append_column("input", [0] * len(b)) for b in codec.encode([(3, 0, block)])]
+    (back,) = codec.decode(b.take(np.arange(len(b))[::-1]) for b in batches)[3, 0]
+    np.testing.assert_array_equal(back["large"], large)
+    assert (back["inner"]["text"], back["empty"].shape) == ("müller", (0, 5))
+    assert (back["inner"]["zeros"].indices.tolist(), back["inner"]["zeros"].shape) == (
+        [2, 0],
+        (3, 4),
+    )
+
+
+def test_large_arrays_are_stacked_on_disk(monkeypatch):
+    monkeypatch.setattr(arrays, "LARGEST_IN_MEMORY", 10)
+    stacked = arrays.stack([np.ones((3, 2)), np.zeros((1, 2))])
+    assert isinstance(stacked.base, np.memmap)
+    assert stacked.sum(axis=1).tolist() == [2, 2, 2, 0]

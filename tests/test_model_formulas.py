@@ -1,0 +1,129 @@
+"""Models against their formulas written out literally, and against `implicit`."""
+
+import literal
+import numpy as np
+import pandas as pd
+import pytest
+import samples
+from scipy.sparse import csr_matrix
+
+from prefspark.errors import InputError
+from prefspark.models.base import Context
+
+DATA = samples.planted(70, 45, 12)
+RATINGS = literal.dense(DATA)
+SEEN, PREFERENCES = ~np.isnan(RATINGS), literal.preferences(RATINGS)
+
+
+def assert_scores(model, expected, tolerance=1e-5):
+    got = samples.all_scores(model, samples.in_blocks(DATA))
+    np.testing.assert_allclose(got[~SEEN], expected[~SEEN], atol=tolerance)
+
+
+@pytest.mark.parametrize("shrinkage", [0.0, 3.0])
+@pytest.mark.parametrize("neighbourhood", ["fixed", "rated"])
+@pytest.mark.parametrize(
+    ("name", "on_residuals", "normalize"),
+    [
+        ("item_knn", True, True),
+        ("user_knn", True, True),
+        ("nonnormalized_item_knn", True, False),
+        ("nonnormalized_user_knn", True, False),
+        ("pref_item_knn", False, False),
+        ("pref_user_knn", False, False),
+        ("decoupled", False, True),
+    ],
+)
+def test_knn(name, on_residuals, normalize, neighbourhood, shrinkage):
+    base = literal.baseline(RATINGS) * on_residuals
+    signals = np.nan_to_num(RATINGS - base) if on_residuals else PREFERENCES
+    turn = (lambda array: array) if "item" in name else np.transpose
+    sums = literal.item_knn(turn(signals), turn(SEEN), 6, neighbourhood, normalize, shrinkage)
+    model = samples.model(name, neighbours=6, neighbourhood=neighbourhood, shrinkage=shrinkage)
+    assert_scores(model, base + turn(sums))
+
+
+def test_popularity():
+    assert_scores(samples.model("item_popularity"), np.tile(SEEN.sum(0), (len(SEEN), 1)))
+
+
+def test_pure_svd():
+    vectors = np.linalg.svd(PREFERENCES)[2][:5].T
+    assert_scores(
+        samples.model("pref_pure_svd", factors=5), PREFERENCES @ vectors @ vectors.T, 1e-4
+    )
+
+
+@pytest.mark.parametrize("max_items", [45, 20])
+def test_ease(max_items):
+    covered = np.argsort(-SEEN.sum(0), kind="stable")[:max_items]
+    signals, expected = PREFERENCES[:, covered], np.zeros(SEEN.shape)
+    inverse = np.linalg.inv(signals.T @ signals + 4 * np.eye(max_items))
+    expected[:, covered] = signals @ (np.eye(max_items) - inverse / np.diag(inverse))
+    assert_scores(samples.model("pref_ease", regularization=4.0, max_items=max_items), expected)
+
+
+def test_ease_says_what_it_covers_past_the_budget():
+    (part,) = (
+        samples.model("pref_ease").fit(samples.in_blocks(DATA), Context(task_mb=0.004)).collect()
+    )
+    assert part["weights"].shape == (22, 22)
+    assert "22 most-rated of 45 items" in part["note"]["text"]
+
+
+@pytest.mark.parametrize("name", ["svd", "svdpp"])
+def test_gradient_descent_recovers_a_planted_low_rank_matrix(name):
+    random = np.random.default_rng(0)
+    truth = 3 + random.normal(size=(80, 2)) @ random.normal(size=(2, 60)) * 0.7
+    seen = random.random(truth.shape) < 0.5
+    table = samples.frame(zip(*np.nonzero(seen), truth[seen], strict=True))
+    model = samples.model(name, factors=4, rate=0.01, epochs=100)
+    errors = (samples.all_scores(model, samples.in_blocks(table)) - truth)[~seen]
+    assert errors.std() < 0.15 * truth.std()
+
+
+@pytest.mark.parametrize(
+    "name", ["pref_als", "pref_item_knn", "pref_ease", "bpr_mf", "bpr_slim", "auto"]
+)
+def test_planted_groups_are_recommended_within_the_group(name):
+    lists = samples.lists(samples.model(name), samples.in_blocks(samples.two_groups()), n=3)
+    assert len(lists) == 60
+    assert (lists["user"] // 10 == lists["item"] // 10).all()
+
+
+def test_an_obscure_item_with_one_top_rating_heads_no_list():
+    table = pd.concat([DATA, samples.frame([(0, 999, 5)])])
+    lists = samples.lists(samples.model("pref_als"), samples.in_blocks(table), n=1)
+    assert len(lists) == 70
+    assert 45 not in set(lists["item"])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("svd", {}), ("bpr_mf", {}), ("bpr_slim", {}), ("item_knn", {"neighbourhood": "rated"})],
+)
+def test_one_task_models_refuse_what_would_not_fit(name, settings):
+    with pytest.raises(InputError, match=r"needs about .* MB in one task.*pref_als"):
+        samples.model(name, **settings).fit(samples.in_blocks(DATA), Context(task_mb=0.01))
+
+
+def test_als_refuses_a_negative_signal():
+    with pytest.raises(InputError, match="never negative"):
+        samples.model("pref_als", signal="residual").fit(samples.in_blocks(DATA), Context())
+
+
+def test_als_reaches_the_objective_of_implicit(ml100k):
+    from implicit.als import AlternatingLeastSquares
+    from threadpoolctl import threadpool_limits
+
+    ratings = literal.dense(ml100k)
+    seen, signals = ~np.isnan(ratings), literal.preferences(ratings)
+    (ranked,) = samples.ranked(
+        samples.model("pref_als", regularization=40.0), samples.in_blocks(ml100k)
+    )
+    with threadpool_limits(1, "blas"):
+        peer = AlternatingLeastSquares(64, 40.0, iterations=15, random_state=0)
+        peer.fit(csr_matrix(seen * (1 + 8 * signals)), show_progress=False)
+    ours = literal.als_objective(ranked.scorer.users, ranked.scorer.items, signals, seen, 8, 40)
+    theirs = literal.als_objective(peer.user_factors, peer.item_factors, signals, seen, 8, 40)
+    assert ours == pytest.approx(theirs, rel=0.005)
