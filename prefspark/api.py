@@ -177,6 +177,10 @@ def run(
 def _step(frame: DataFrame, config: Settings) -> Iterator[tuple[Config, Workspace]]:
     settings, spark = validated(nested(config)), frame.sparkSession
     check_models(settings)
+    # A rule that was silently ignored would do harm, and so would a model from another run.
+    named = [key for key in settings.sources() if key.startswith(("recommend.", "evaluate."))]
+    for key in named + ["recommend.from_run"] * bool(settings.recommend.from_run):
+        raise InputError(f"{key} is for prefspark.run(). These functions take arguments instead.")
     folder = f"{settings.output}/frames/{uuid.uuid4().hex}" if settings.output else None
     with plain_errors(), preferring(spark, FOR_EVERY_STEP):
         yield settings, Workspace(spark, folder, folder)

@@ -137,8 +137,16 @@ def test_a_time_cut_is_global_and_comes_before_merging(job):
         ("c", 2, 5, "2018-01-01"),
     ]
     table = samples.frame(rows, ["user_id", "item_id", "rating", "timestamp"])
-    config = {"ratings": table, "evaluate.split": "time", "evaluate.models": "item_popularity"}
-    by_user = job(config, "evaluate")["user_metrics"].query("cutoff == 5").set_index("user_id")
+    config = {
+        "ratings": table,
+        "evaluate.split": "time",
+        "evaluate.models": ["item_popularity"] * 2,
+    }
+    run = job(config, "evaluate")
+    assert run["comparisons"][["difference", "p_value"]].drop_duplicates().values.tolist() == [
+        [0, 1]
+    ]
+    by_user = run["user_metrics"].query("cutoff == 5").set_index("user_id")
     # A's second rating of item 1 is no test: she had seen it. B has no past, and so no list.
     assert by_user[["history", "ndcg"]].T.to_dict("list") == {"b": [0, 0], "c": [1, 1]}
 

@@ -55,7 +55,7 @@ def test_steps_share_a_schedulers_id_and_a_published_run_never_changes(job, conf
     job(config, "prepare", SCHEDULED)
     with pytest.raises(InputError, match="its train step has not finished"):
         job(config, "recommend", SCHEDULED)
-    with pytest.raises(InputError, match=r"Repeat the prepare step.*preference\.beta"):
+    with pytest.raises(InputError, match=r"preference\.beta was 0\.5 .* Run prepare first"):
         job({"preference.beta": 0}, "train", SCHEDULED)
     job({}, "train", SCHEDULED)
     with pytest.raises(InputError, match="incomplete"):
@@ -71,7 +71,7 @@ def test_steps_share_a_schedulers_id_and_a_published_run_never_changes(job, conf
     before = snapshot(run.folder)
     for name in ("run", "prepare", "publish"):
         job(config, name, SCHEDULED)
-    with pytest.raises(InputError, match=r"cannot change: recommend\.n was 10, and is now 3"):
+    with pytest.raises(InputError, match=r"cannot change: recommend\.n was 10 .* is now 3"):
         job(config | {"recommend.n": 3}, "run", SCHEDULED)
     with pytest.raises(InputError, match="cannot change"):
         job(config, "evaluate", SCHEDULED)
@@ -119,6 +119,8 @@ def test_clean_up_keeps_what_is_current_unfinished_lent_or_foreign(job, config, 
         "r4",
         "unfinished",
     ]
+    job({"publish.keep_runs": 1}, "publish", "r3", force=True)
+    assert (out / "runs" / "r4").exists()  # A rollback removes nothing.
     history = pd.read_parquet(out / "history" / "metrics")
     assert len(history) == 5 * len(pd.read_parquet(out / "runs" / "r0" / "metrics"))
     with pytest.raises(InputError, match="not a run"):

@@ -160,11 +160,9 @@ def test_new_users_get_their_topics_consensus_then_popularity(job):
 def test_a_saved_model_scores_new_ratings_without_training(job):
     first = job({"ratings": DATA, "recommend.similar": 3}, run_id="first")
     copy = DATA.query("user_id == 5").assign(user_id="new").astype(str)
-    stranger = samples.frame([("odd", "4040", "5")])
+    stranger = samples.frame([("odd", "4040", "5"), ("odd", "007", "5"), ("odd", "abc", "1")])
     config = {"ratings": pd.concat([copy, stranger]), "recommend.from_run": "first"}
-    job(config, "prepare", "second")
-    job({}, "train", "second")
-    second = job({"recommend.reasons": 2}, "recommend", "second")
+    second = job(config | {"recommend.reasons": 2}, "recommend", "second")
     assert second.lists()["new"] == first.lists()[5]
     assert len(second.lists()["odd"]) == 10
     assert not (second.folder / "model").exists()

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy.sparse import csr_array
 
@@ -16,6 +17,8 @@ from prefspark.blocks.layout import Layout
 from prefspark.blocks.placement import by_block, task_count
 from prefspark.kernels.arrays import with_values
 from prefspark.spark.workspace import Workspace
+
+IDS_PER_ROW = 4096
 
 
 def pack(
@@ -42,16 +45,18 @@ def pack(
     # Rows without a user bring each task the item numbers, and make sure that it runs at all.
     each_task = f"explode(sequence(0, {tasks - 1})) AS block"
     if item_numbers is None:
-        extra = groups.sparkSession.range(1).selectExpr(each_task, "-1 AS item")
+        extra = groups.sparkSession.range(1).selectExpr(each_task, "0 AS run")
     else:
-        extra = item_numbers.selectExpr(each_task, "item", "array(item_id) AS items")
+        in_order = "sort_array(collect_list(struct(item, item_id))).item_id AS items"
+        runs = item_numbers.groupBy(F.expr(f"item div {IDS_PER_ROW} AS run")).agg(F.expr(in_order))
+        extra = runs.selectExpr(each_task, "run", "items")
     has_ids = item_numbers is not None
 
     def assemble(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, int, Block]]:
         if not (received := list(batches)):
             return
         table = pa.Table.from_batches(received)
-        lookup = table.filter(pc.field("user").is_null()).sort_by("item")
+        lookup = table.filter(pc.field("user").is_null()).sort_by("run")
         ids = pc.list_flatten(lookup["items"]) if has_ids else None
         for number in range(lookup["block"][0].as_py(), layout.count, tasks):
             own = table.filter((pc.field("block") == number) & pc.field("user").is_valid())

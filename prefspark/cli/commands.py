@@ -48,14 +48,13 @@ def _step_job(name: str) -> Callable[..., None]:
             bool, typer.Option("--if-configured", help="Do nothing if the config lacks this step.")
         ] = False,
     ) -> None:
-        settings = read_settings(config, assignments or ())
-        section = {"consensus": "experts", "evaluate": "evaluate", "tune": "tune"}.get(name)
-        validated(settings)
-        if if_configured and section and section not in settings:
-            log.info("%s: skipped, since the config has no [%s]", name, section)
-            return
         from prefspark.cli.launch import launch
+        from prefspark.pipeline.plan import SECTIONS, configured
 
+        settings = read_settings(config, assignments or ())
+        if if_configured and name in SECTIONS and name not in configured(validated(settings)):
+            log.info("%s: skipped, since the config has no [%s]", name, SECTIONS[name])
+            return
         launch(name, settings, run_id)
 
     return command

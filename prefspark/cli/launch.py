@@ -1,6 +1,7 @@
 """Starting Spark for a job, and printing what the job found."""
 
 import contextlib
+import json
 import logging
 import threading
 from collections.abc import Iterator
@@ -10,8 +11,11 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from prefspark.cli import printing
+from prefspark.cli.stored import StoredRun
 from prefspark.config.loading import Settings, dotted
+from prefspark.config.recommenders import recommender
 from prefspark.config.schema import Config
+from prefspark.errors import InputError
 from prefspark.pipeline.jobs import Job
 from prefspark.spark import jvm, session
 
@@ -19,9 +23,13 @@ from prefspark.spark import jvm, session
 def launch(name: str, settings: Settings, run_id: str | None, force: bool = False) -> None:
     job = Job(name, settings, run_id, force)
     config = job.check()
-    run = job.execute(
-        spark_for(config, config.engine == "blocks" and name not in ("consensus", "publish"))
-    )
+    if run_id:  # The session must suit the settings that the job inherits, such as a catalog.
+        with contextlib.suppress(InputError):
+            config = job.config_after(StoredRun.open(config.output, run_id).record)
+    # A rollback may have views to move, whatever the old run says.
+    needs_catalog = name == "publish" and (force or "://" in (config.output or ""))
+    uses_kernels = config.engine == "blocks" and name not in ("consensus", "publish")
+    run = job.execute(spark_for(config, uses_kernels, needs_catalog))
     steps = run.existing_record()["steps"]
     if name in ("run", "evaluate") and "evaluate" in steps:
         printing.metrics(run.small_table("metrics"), run.small_table("comparisons"))
@@ -32,22 +40,26 @@ def launch(name: str, settings: Settings, run_id: str | None, force: bool = Fals
         printing.trials(run.small_table("trials"))
 
 
-def spark_for(config: Config, uses_kernels: bool = True) -> SparkSession:
+def spark_for(
+    config: Config, uses_kernels: bool = True, needs_catalog: bool = False
+) -> SparkSession:
     """The session is left to end with the process, which is quicker than stopping it."""
     # These log each failed query as JSON, before the exception that we explain.
     for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
         logging.getLogger(name).disabled = True
     own = {
-        f"spark.{key.removeprefix('spark.')}": str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
+        f"spark.{key.removeprefix('spark.')}": value
+        if isinstance(value, str)
+        else json.dumps(value)
         for key, value in dotted(config.spark).items()
     }
     sources = config.sources().values()
-    needs_catalog = bool(config.publish.database) or any(source.table for source in sources)
+    needs_catalog |= bool(config.publish.database) or any(source.table for source in sources)
     # Rating-level joins and MLlib keep the JVM busy, however small the input.
     models = [config.recommend.model, *(config.evaluate.models if config.evaluate else ())]
-    is_light = config.engine == "blocks" and "mllib_als" not in f"{models} {config.models}"
+    is_light = config.engine == "blocks" and not any(
+        recommender(name, config).needs_spark for name in models
+    )
     sizes = [_local_bytes(source.path) for source in sources]
     is_known = is_light and sizes and None not in sizes
     spark = session.start(own, sum(filter(None, sizes)) if is_known else None, needs_catalog)

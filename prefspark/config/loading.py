@@ -92,10 +92,10 @@ def dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """A TOML value, or else the text itself. Dates stay text, since run ids look like them."""
+    """A TOML value, or else the text itself. Dates and 1.10 stay text: they may be names."""
     with contextlib.suppress(tomllib.TOMLDecodeError):
         value = tomllib.loads(f"value = {text}")["value"]
-        is_number = isinstance(value, int | float) and "_" not in text
+        is_number = isinstance(value, int | float) and str(value).lower() == text
         if is_number or isinstance(value, str | list | dict):
             return value
     return text

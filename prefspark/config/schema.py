@@ -1,5 +1,6 @@
 """Every config key, with its type, limits and default. docs/configuration.md explains them."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +17,27 @@ from pydantic import (
     model_validator,
 )
 
-Moment = Annotated[datetime, AfterValidator(lambda when: when.replace(tzinfo=when.tzinfo or UTC))]
+
+def _not_a_bare_date(value: Any) -> Any:
+    if re.fullmatch(r"\d{4}|\d{8}", str(value)):  # It would be read as seconds since 1970.
+        raise ValueError(f"write {value} as a date, such as 2024-01-31")
+    return value
+
+
+def _java_pattern(pattern: str) -> str:
+    """Other languages' patterns are valid here too, and silently mean something else."""
+    letters = re.sub(r"'.*?'", "", pattern)
+    is_mistaken = re.search("[%YD]", letters) or "M" not in letters
+    if is_mistaken and not pattern.endswith("seconds"):
+        raise ValueError("use Spark's letters, as in yyyy-MM-dd HH:mm:ss, where MM is the month")
+    return pattern
+
+
+Moment = Annotated[
+    datetime,
+    BeforeValidator(_not_a_bare_date),
+    AfterValidator(lambda when: when.replace(tzinfo=when.tzinfo or UTC)),
+]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 Length = Annotated[int, Field(gt=0, le=10_000)]
@@ -67,7 +88,7 @@ class Source(Section):
 class RatingsSource(Source):
     rating: Text | None = None
     timestamp: str | None = None  # "" ignores a column that has the default name.
-    timestamp_format: Text | None = None
+    timestamp_format: Annotated[Text, AfterValidator(_java_pattern)] | None = None
     since: Moment | None = None
     until: Moment | None = None
     implicit: bool = False
@@ -112,7 +133,7 @@ class Recommend(Section):
 
 
 class Evaluate(Section):
-    models: Annotated[list[Text], Several, Distinct] = ["item_popularity", "pref_als"]
+    models: Annotated[list[Text], Several] = ["item_popularity", "pref_als"]
     lists: dict[str, Source] = {}
     split: Literal["kfold", "time", "given_n", "files"] = "kfold"
     folds: Annotated[int, Field(ge=1, le=100)] = 5

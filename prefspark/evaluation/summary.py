@@ -34,6 +34,7 @@ class Study:
     splits: Sequence[Split]
     models: Sequence[str]
     protocol: Protocol
+    listed_twice: Sequence[str] = ()  # These are compared with themselves too.
 
     def experiments(self) -> Iterator[tuple[str, str, list[int]]]:
         """Each label and set of candidates, with the splits that are its folds."""
@@ -70,7 +71,8 @@ def summarise(study: Study, results: Sequence[Blocks]) -> tuple[list[Row], list[
                 del row["p_value"]
                 metrics.append(who | row | users)
             metrics += [who | row | users for row in _coverage(study, sizes, folds, a, candidates)]
-        for a, b in permutations(range(len(study.models)), 2):
+        selves = [(study.models.index(name),) * 2 for name in study.listed_twice]
+        for a, b in (*permutations(range(len(study.models)), 2), *selves):
             for row in _estimates(study, sums, unit[a] - unit[b]):
                 row["difference"] = row.pop("value")
                 comparisons.append(

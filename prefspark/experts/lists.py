@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 
 from prefspark.config.schema import Source
 from prefspark.errors import InputError
+from prefspark.progress import log
 from prefspark.spark.settings import refuse_sql
 from prefspark.tables import values
-from prefspark.tables.reading import MALFORMED, Input, format_of, read
+from prefspark.tables.reading import MALFORMED, Input, format_of, quoted, read
 
 ONLY_TOPIC = "all"
 MOST_PREFLIB_ENTRIES = 20_000_000
@@ -22,7 +23,7 @@ def open_lists(spark: SparkSession, key: str, source: Source, author: str) -> In
     """`author` is the column that says whose list a row is in: "expert" or "judge"."""
     if format_of(source) == "preflib":
         return Input(_read_preflib(spark, key, source.path or "", author), key, source)
-    return read(spark, key, source, long_fields=True)
+    return read(spark, key, source)
 
 
 def entries(table: Input, author: str) -> DataFrame:
@@ -37,7 +38,12 @@ def entries(table: Input, author: str) -> DataFrame:
     }
     numbers = {"expert_rank": table.find("expert_rank"), "position": table.need("position")}
     used = {name: column for name, column in (ids | numbers).items() if column}
-    faults = [(table.is_malformed, f"the wrong number of fields (check {table.key}.separator)")]
+    faults = [
+        (
+            table.is_malformed,
+            f"the wrong number of fields (check {table.key}.separator, and line breaks in cells)",
+        )
+    ]
     for name, column in used.items():
         faults.append((values.is_blank(table, column), f"no {name.replace('expert', author)}"))
         if name in ids:
@@ -52,17 +58,31 @@ def entries(table: Input, author: str) -> DataFrame:
                 ),
                 (f"{values.number(table, column)} IS NULL", f"a {name} that is not a number"),
             ]
-    fields = ", ".join(f"string({column})" for column in used.values())
-    line = f"array_join(array({fields}), ', ', '')"
-    if MALFORMED in table.frame.columns:
-        line = f"coalesce({MALFORMED}, {line})"
+    line = table.line(used.values())
     checks = " ".join(
         f"WHEN {condition} THEN "
-        + refuse_sql(
-            f"{values.literal(f'{table.label} has a row with {fault}: ')}, make_valid_utf8({line})"
-        )
+        + refuse_sql(f"{values.literal(f'{table.label} has a row with {fault}: ')}, {line}")
         for condition, fault in faults
     )
+    unused = [
+        name
+        for name in table.frame.columns
+        if quoted(name) not in used.values() and name != MALFORMED
+    ]
+    for role in ("topic", "expert_rank") if unused and author == "expert" else ():
+        if role not in used:
+            log.info(
+                "%s has no %s column. If it is among %s, set %s.%s",
+                table.label,
+                role,
+                unused,
+                table.key,
+                role,
+            )
+    if (
+        table.is_text
+    ):  # Text pasted into a spreadsheet brings no-break spaces, which would split a name.
+        ids = {name: each and f"trim(replace({each}, '\xa0', ' '))" for name, each in ids.items()}
     rank = numbers["expert_rank"]
     return table.frame.where(f"CASE {checks} ELSE true END").selectExpr(
         f"{ids['topic'] or repr(ONLY_TOPIC)} AS topic",

@@ -49,13 +49,15 @@ def evaluate(
         prepared = divided.prepared
         ratings = prepared.ratings(config)
         protocol = _protocol(settings, ratings)
-        study = Study(divided.splits, [*settings.models, *settings.lists], protocol)
+        names = list(dict.fromkeys(settings.models))
+        twice = [name for name in names if settings.models.count(name) > 1]
+        study = Study(divided.splits, [*names, *settings.lists], protocol, twice)
         log.info(
             "Measuring %d models on %d splits of %s ratings; ratings from %g up are relevant",
             len(study.models), len(study.splits), f"{prepared.layout.ratings:,}", protocol.relevant,
         )  # fmt: skip
         entrants: list[Recommender | Blocks] = [
-            *(recommender(name, config) for name in settings.models),
+            *(recommender(name, config) for name in names),
             *(
                 _packed_lists(inputs[f"evaluate.lists.{name}"], prepared, protocol)
                 for name in settings.lists

@@ -7,35 +7,29 @@ from pyspark.sql import SparkSession
 from prefspark.config.schema import Config, Source
 from prefspark.errors import InputError
 from prefspark.experts.lists import open_lists
+from prefspark.pipeline import plan
 from prefspark.runs.output import Output
 from prefspark.tables.reading import Input, read
-
-# The keys, or their beginnings, of the inputs that each step reads.
-READS = {
-    "prepare": ("ratings", "items"),
-    "train": (),
-    "recommend": ("recommend.", "experts"),
-    "consensus": ("experts", "consensus."),
-    "evaluate": ("ratings", "evaluate."),
-    "tune": ("ratings", "evaluate.test"),
-}
 
 
 def open_inputs(
     spark: SparkSession, steps: Iterable[str], config: Config, output: Output
 ) -> dict[str, Input]:
-    wanted, inputs = tuple(key for step in steps for key in READS[step]), {}
+    wanted, inputs = [plan.STEPS[step].reads for step in steps], {}
     for key, source in config.sources().items():
         if source.path:
             paths = output.files.matches(source.path)
             output.refuse_overlap(key, paths or [source.path])
-            if not paths and key.startswith(wanted):
+            if not paths and plan.is_among(key, wanted):
                 raise InputError(f"Cannot read {key}: the path {source.path} does not exist.")
-        if key.startswith(wanted):
+        if plan.is_among(key, wanted):
             inputs[key] = table = _open(spark, key, source, config)
             if source.table:
                 folders = {file.rpartition("/")[0] for file in table.frame.inputFiles()}
                 output.refuse_overlap(key, folders)
+    if "ratings" in inputs:
+        for role in ("user", "item") if config.ratings.implicit else ("user", "item", "rating"):
+            inputs["ratings"].need(role)
     return inputs
 
 

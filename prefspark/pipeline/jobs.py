@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import platform
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
@@ -25,25 +26,6 @@ from prefspark.spark import jvm
 from prefspark.spark.settings import FOR_EVERY_STEP, SMALL_QUERIES, plain_errors, preferring
 from prefspark.spark.workspace import Workspace
 
-# Jobs that continue a run, and the steps whose settings they take over.
-CONTINUES = {"train": ("prepare",), "recommend": ("prepare", "train"), "publish": plan.ORDER}
-# What each step leaves in the run's folder. A repeat removes it first.
-LEAVES = {
-    "prepare": (
-        "preferences",
-        "rejected",
-        "titles",
-        "user_numbers",
-        "item_numbers",
-        "rating_blocks",
-    ),
-    "train": ("model", "similar_items"),
-    "recommend": ("recommendations", "reasons"),
-    "consensus": ("consensus", "consensus_metrics"),
-    "evaluate": ("metrics", "comparisons", "user_metrics", "evaluation_lists"),
-    "tune": ("trials", "tuned.toml"),
-}
-
 
 @dataclass(frozen=True)
 class Job:
@@ -59,105 +41,122 @@ class Job:
             raise InputError("Set output to the folder for results, as in --set output=out")
         if self.run_id is not None:
             checked_run_id(self.run_id, config.output)
-        if self.name not in CONTINUES:
-            plan.require_inputs(self._steps(config), config)
+            if self.run_id == config.recommend.from_run:
+                raise InputError("recommend.from_run must name another run than --run-id.")
+        if not self._continues(config):
+            plan.require_inputs(self._steps(config, None), config)
             check_models(config)
         elif self.run_id is None:
             raise InputError(f"{self.name} continues a run: name it with --run-id.")
         return config
 
+    def config_after(self, record: Record | None) -> Config:
+        """The job's settings, on top of those of the steps that it follows."""
+        follows = plan.STEPS if self.name == "publish" else plan.earlier(self.name)
+        return validated(merged(plan.inherited(record, follows) if record else {}, self.settings))
+
     def execute(self, spark: SparkSession) -> Run:
-        config, files = self.check(), jvm.Files(spark)
+        given, files = self.check(), jvm.Files(spark)
         with plain_errors(), preferring(spark, FOR_EVERY_STEP):
-            output = Output(files, files.qualify(config.output or "").rstrip("/"))
+            output = Output(files, files.qualify(given.output or "").rstrip("/"))
             run = output.run(self.run_id or new_run_id())
-            if self.name in CONTINUES:
-                before = plan.inherited(run.existing_record(), CONTINUES[self.name])
-                before.pop("spark", None)
-                config = validated(merged(before, self.settings))
-                check_models(config)
-            steps = self._steps(config)
-            # Opening the inputs first means that a job with bad ones writes nothing at all.
-            inputs = {} if run.is_published() else open_inputs(spark, steps, config, output)
-            with run.claimed(self._lanes()):
+            record = run.existing_record() if self._continues(given) else run.record()
+            config = self.config_after(record)
+            check_models(config)
+            names = self._steps(config, record)
+            # Opening the inputs first means that a job with the wrong ones writes nothing at all.
+            inputs = {} if run.is_published() else open_inputs(spark, names, config, output)
+            with run.claimed(self._lanes):
                 if run.is_published():
-                    self._repeat_published(spark, run, config)
+                    self._repeat_published(spark, run, config, names)
                 else:
-                    self._work(spark, Steps(run, config, inputs, Workspace(spark)), steps)
+                    scratch = f"{run.folder}/_scratch/{self._lanes[0]}"
+                    self._work(
+                        Steps(run, config, inputs, Workspace(spark, run.folder, scratch)), names
+                    )
         return run
 
-    def _steps(self, config: Config) -> list[str]:
+    def _continues(self, config: Config) -> bool:
+        scores_alone = (
+            self.name == "recommend" and config.recommend.from_run and config.ratings.place
+        )
+        return self.name in ("train", "recommend", "publish") and not scores_alone
+
+    def _steps(self, config: Config, record: Record | None) -> list[str]:
+        if self.name == "recommend" and config.recommend.from_run:
+            # With nothing to train, it does whatever earlier steps the run still lacks.
+            lacking = (step for step in plan.earlier(self.name) if plan.fault(record, step, config))
+            return list(plan.outdated_by(next(lacking, self.name)))
         return {"run": plan.configured(config), "publish": []}.get(self.name, [self.name])
 
+    @property
     def _lanes(self) -> tuple[str, ...]:
         if self.name in ("run", "publish"):
             return LANES
         return ("lists",) if self.name in plan.CHAIN else (self.name,)
 
-    def _work(self, spark: SparkSession, steps: Steps, names: list[str]) -> None:
+    def _work(self, steps: Steps, names: list[str]) -> None:
         run, config = steps.run, steps.config
         log.info("Run %s", run.id)
         if self.name == "publish":
-            finished = tuple(run.existing_record()["steps"])
-            needed = [s for s in plan.configured(config) if s in plan.CHAIN or not self.force]
-            _require(run, tuple(needed or finished or ("prepare",)), None if self.force else config)
+            self._require_complete(run, config)
         else:
-            _require(run, plan.earlier(self.name), config)
-            _forget(run, plan.ORDER if self.name == "run" else plan.outdated_by(self.name))
-        steps.workspace = Workspace(spark, run.folder, f"{run.folder}/_scratch/{self._lanes()[0]}")
+            _require(run, plan.earlier(names[0]), config)
+            _forget(run, tuple(plan.STEPS) if self.name == "run" else plan.outdated_by(names[0]))
         for name in names:
             _do(steps, name)
         if self.name not in plan.CHAIN:
             write_report(run)
         if self.name in ("run", "publish"):
             run.delete("_scratch")
-            publish(spark, run, config.publish, self.force)
-            log.info("Published %s", run.folder.removeprefix("file:"))
-        else:
-            log.info("Wrote %s", run.folder.removeprefix("file:"))
+            publish(steps.workspace.spark, run, config.publish, self.force)
+        verb = "Published" if self.name in ("run", "publish") else "Wrote"
+        log.info("%s %s", verb, run.folder.removeprefix("file:"))
 
-    def _repeat_published(self, spark: SparkSession, run: Run, config: Config) -> None:
-        record = run.existing_record()
-        steps = (
-            plan.ORDER if self.name == "run" else (*plan.earlier(self.name), *self._steps(config))
+    def _require_complete(self, run: Run, config: Config) -> None:
+        """Not even force publishes half-written lists."""
+        steps = [step for step in plan.configured(config) if step != "tune"] or ["prepare"]
+        _require(
+            run, [step for step in steps if step in plan.CHAIN], None if self.force else config
         )
-        change = plan.difference(validated(record["config"]), config, steps)
-        if missing := [step for step in self._steps(config) if step not in record["steps"]]:
-            change = change or f"it has no {missing[0]} step"
-        if change:
-            raise InputError(
-                f"Run {run.id} is published and cannot change: {change}. Use a new run id."
-            )
+        _require(run, steps[:1] if self.force else steps, None)
+
+    def _repeat_published(
+        self, spark: SparkSession, run: Run, config: Config, names: list[str]
+    ) -> None:
+        record, current = run.existing_record(), run.output.current()
+        stored = record["steps"] if self.name == "run" else plan.earlier(self.name)
+        for step in (*names, *stored):
+            if fault := plan.fault(record, step, config):
+                raise InputError(
+                    f"Run {run.id} is published and cannot change: {fault}. Use a new run id."
+                )
         # Publishing the current run again completes whatever a kill left undone.
-        if self.name == "publish" or (self.name == "run" and run.output.current() == run):
-            publish(spark, run, config.publish, self.force)
+        if self.name == "publish" or (self.name == "run" and current == run):
+            # A rollback goes by today's [publish], not by that of the old run.
+            today = (current and current.record()) or record
+            settings = merged({"publish": today["config"]["publish"]}, self.settings)
+            publish(spark, run, validated(settings).publish, self.force)
         log.info("Run %s is %s", run.id, "current" if run.output.current() == run else "unchanged")
 
 
-def _require(run: Run, steps: tuple[str, ...], config: Config | None) -> None:
-    """The steps must have finished, and with `config`, under the same settings."""
+def _require(run: Run, steps: Iterable[str], config: Config | None) -> None:
     for step in steps:
-        done = run.existing_record()["steps"].get(step)
-        if done is None:
-            raise InputError(f"Run {run.id} is incomplete: its {step} step has not finished.")
-        change = config and plan.difference(validated(done["settings"]), config, (step,))
-        if change:
-            raise InputError(f"Repeat the {step} step of run {run.id}: {change}.")
+        if fault := plan.fault(run.record(), step, config):
+            raise InputError(f"Run {run.id} is incomplete: {fault}. Run {step} first.")
 
 
 def _forget(run: Run, steps: tuple[str, ...]) -> None:
     """Unrecord the steps before touching their files, so that half of one never counts as done."""
     is_new = run.record() is None
+    tables = [table for step in steps for table in plan.STEPS[step].leaves.split()]
     with run.editing() as record:
-        for step in steps:
-            record["steps"].pop(step, None)
-            record["seconds"].pop(step, None)
-            for table in LEAVES[step]:
-                record["rows"].pop(table, None)
+        for part, names in (("steps", steps), ("seconds", steps), ("rows", tables)):
+            record[part] = {key: value for key, value in record[part].items() if key not in names}
     if not is_new:
         run.output.files.delete(run.marker("refused"))
-        for name in (name for step in steps for name in LEAVES[step]):
-            run.delete(name)
+        for table in tables:
+            run.delete(table)
 
 
 def _do(steps: Steps, name: str) -> None:
@@ -182,7 +181,7 @@ def _do(steps: Steps, name: str) -> None:
 
 
 def _summarise(record: Record, spark: SparkSession) -> None:
-    whole = validated(plan.inherited(record, plan.ORDER))
+    whole = validated(plan.inherited(record))
     # [spark] may hold credentials, and says nothing of the results.
     record["config"] = whole.model_dump(mode="json", exclude={"spark"})
     record["versions"] = record["versions"] or {

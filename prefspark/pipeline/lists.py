@@ -18,6 +18,7 @@ from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.rules import Rules
 from prefspark.pipeline.train import Trained
+from prefspark.progress import log
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,9 @@ class Lister:
         allowed = np.zeros(self.prepared.items.count, bool)
         numbers = self.rules.allowed(self.prepared.items.table).select("item").toArrow()
         allowed[numbers["item"].to_numpy()] = True
+        log.info(
+            "The rules allow %s of the %s rated items", f"{len(numbers):,}", f"{len(allowed):,}"
+        )
         return allowed
 
     @cached_property

@@ -1,52 +1,77 @@
-"""Which steps a job has, and whether a run's finished steps fit a config."""
+"""What each step reads, writes and depends on, and whether a run's finished steps fit a config."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from prefspark.config.loading import Settings, dotted, merged
+from prefspark.config.loading import Settings, dotted, merged, validated
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
 from prefspark.runs.record import Record
 
-CHAIN = ("prepare", "train", "recommend")
-ORDER = ("prepare", "consensus", "train", "recommend", "evaluate", "tune")
-_RATINGS = ("ratings", "preference", "block_mb")
-# The config keys, or their beginnings, that shape each step's result.
-DEPENDS = {
-    "prepare": (*_RATINGS, "engine", "items", "recommend.from_run"),
-    "train": ("seed", "task_mb", "models", "recommend.model", "recommend.similar"),
-    "recommend": ("recommend", "experts", "consensus"),
-    "consensus": ("experts", "consensus"),
-    "evaluate": (*_RATINGS, "seed", "task_mb", "models", "evaluate"),
-    "tune": (*_RATINGS, "seed", "task_mb", "tune", "evaluate"),
+
+class Step(NamedTuple):
+    """Each field is a list of words. A config key stands for the keys below it too."""
+
+    reads: str  # The keys of its inputs.
+    depends_on: str  # The keys that shape its result.
+    leaves: str  # What it writes into the run's folder.
+
+
+RATINGS = "ratings preference block_mb"
+STEPS = {
+    "prepare": Step(
+        "ratings items",
+        f"{RATINGS} engine items recommend.from_run",
+        "preferences rejected titles user_numbers item_numbers rating_blocks",
+    ),
+    "consensus": Step("experts consensus", "experts consensus", "consensus consensus_metrics"),
+    "train": Step(
+        "", "seed task_mb models recommend.model recommend.similar", "model similar_items"
+    ),
+    "recommend": Step(
+        "recommend experts", "recommend experts consensus", "recommendations reasons"
+    ),
+    "evaluate": Step(
+        "ratings evaluate",
+        f"{RATINGS} seed task_mb models evaluate",
+        "metrics comparisons user_metrics evaluation_lists",
+    ),
+    "tune": Step(
+        "ratings evaluate.test", f"{RATINGS} seed task_mb tune evaluate", "trials tuned.toml"
+    ),
 }
+# Each of these needs those before it. The other steps stand alone, and have a section each.
+CHAIN = ("prepare", "train", "recommend")
+SECTIONS = {"consensus": "experts", "evaluate": "evaluate", "tune": "tune"}
+
+
+def is_among(key: str, words: Iterable[str]) -> bool:
+    """Whether the dotted key is one of the keys in these lists of words, or lies below one."""
+    return f"{key}.".startswith(tuple(f"{word}." for each in words for word in each.split()))
 
 
 def configured(config: Config) -> list[str]:
     """The steps that the config has a section or a default for."""
-    has_ratings = bool(config.ratings.place)
-    is_on = dict.fromkeys(CHAIN, has_ratings) | {
-        "consensus": config.experts is not None,
-        "evaluate": config.evaluate is not None,
-        "tune": "tune" in config.model_fields_set,
-    }
-    return [step for step in ORDER if is_on[step]]
+    given = {key for key in config.model_fields_set if getattr(config, key) is not None}
+    return [s for s in STEPS if (config.ratings.place if s in CHAIN else SECTIONS[s] in given)]
 
 
 def require_inputs(steps: list[str], config: Config) -> None:
-    if not config.ratings.place and (not steps or {"prepare", "evaluate", "tune"} & set(steps)):
+    reads = [STEPS[step].reads for step in steps]
+    if not config.ratings.place and (not steps or is_among("ratings", reads)):
         raise InputError(
             "Set ratings.path or ratings.table, as in --set ratings.path=ratings.parquet"
         )
-    if not (config.experts and config.experts.place) and (
-        "consensus" in steps or ("recommend" in steps and config.recommend.fallback_topic)
-    ):
+    needs_experts = "consensus" in steps or (
+        "recommend" in steps and config.recommend.fallback_topic
+    )
+    if needs_experts and not (config.experts and config.experts.place):
         raise InputError("Set experts.path or experts.table, as in --set experts.path=lists.csv")
     if config.items and not config.items.place:
         raise InputError("[items] needs a path or a table.")
 
 
 def earlier(step: str) -> tuple[str, ...]:
-    """The steps that must have finished first."""
     return CHAIN[: CHAIN.index(step)] if step in CHAIN else ()
 
 
@@ -54,26 +79,34 @@ def outdated_by(step: str) -> tuple[str, ...]:
     return CHAIN[CHAIN.index(step) :] if step in CHAIN else (step,)
 
 
-def inherited(record: Record, steps: tuple[str, ...]) -> Settings:
-    """The settings that these steps were given, so that a later one need not repeat them."""
-    settings: Settings = {}
-    for step in sorted(set(steps) & set(record["steps"]), key=_lists_last):
-        settings = merged(settings, record["steps"][step]["settings"])
+def inherited(record: Record, steps: Iterable[str] = STEPS) -> Settings:
+    """The settings that these steps were given, so that a later one need not repeat them.
+
+    Where lists were made, a step that stands alone adds only its own sections to theirs.
+    """
+    given = {step: record["steps"][step]["settings"] for step in steps if step in record["steps"]}
+    chain, settings = [step for step in CHAIN if step in given], Settings()
+    for step in (step for step in SECTIONS if step in given):
+        own = (step, SECTIONS[step])
+        settings = merged(settings, {k: v for k, v in given[step].items() if k in own or not chain})
+    for step in chain:
+        settings = merged(settings, given[step])
     return settings
 
 
-def difference(stored: Config, config: Config, steps: tuple[str, ...]) -> str | None:
-    """The first setting that these steps depend on and that differs, in words."""
-    shaping = tuple(f"{key}." for step in steps for key in DEPENDS[step])
+def fault(record: Record | None, step: str, config: Config | None) -> str | None:
+    """Why the step cannot be built on: it has not finished, or had other settings than these."""
+    if record is None or step not in record["steps"]:
+        return f"its {step} step has not finished"
+    if config is None:
+        return None
+    stored = validated(record["steps"][step]["settings"])
     before, now = (dotted(each.model_dump(mode="json")) for each in (stored, config))
     for key in sorted(before.keys() | now.keys()):
-        if f"{key}.".startswith(shaping) and before.get(key) != now.get(key):
-            return f"{key} was {_shown(before.get(key))}, and is now {_shown(now.get(key))}"
+        if is_among(key, [STEPS[step].depends_on]) and before.get(key) != now.get(key):
+            old, new = _shown(before.get(key)), _shown(now.get(key))
+            return f"{key} was {old} in its {step} step, and is now {new}"
     return None
-
-
-def _lists_last(step: str) -> tuple[bool, int]:
-    return step in CHAIN, ORDER.index(step)
 
 
 def _shown(value: Any) -> str:

@@ -12,7 +12,6 @@ from prefspark.blocks.packing import pack
 from prefspark.config.schema import Config
 from prefspark.models.ratings import Ratings
 from prefspark.spark.workspace import Workspace
-from prefspark.tables.lookups import as_id
 from prefspark.tables.numbering import Numbers, number
 from prefspark.tables.preferences import to_preferences
 
@@ -55,9 +54,11 @@ def index(
 
     preferences = to_preferences(levels)
     if known_items and (given := dict(preferences.dtypes)["item_id"]) != known_items.id_type:
-        item_id = as_id("id", given, known_items.id_type, "The new ratings")
-        levels = levels.withColumn("items", F.expr(f"transform(items, id -> {item_id})"))
-        preferences = to_preferences(levels)
+        # An id that is spelled otherwise in the model's type, such as 007, is not one of its items.
+        item_id = f"try_cast(id AS {known_items.id_type})"
+        same = f"if(try_cast({item_id} AS {given}) = id, {item_id}, NULL)"
+        levels = levels.withColumn("items", F.expr(f"transform(items, id -> {same})"))
+        preferences = to_preferences(levels).where("item_id IS NOT NULL")
     # Numbering and packing end in few tasks, so the other work fills the idle cores.
     with ThreadPoolExecutor(2) as pool:
         numbering = pool.submit(number, levels, "user", workspace, name(USER_NUMBERS))

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
+from prefspark.config.loading import validated
 from prefspark.config.recommenders import from_row
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
@@ -30,16 +31,17 @@ def prepared_facts(prepared: Prepared) -> dict[str, Any]:
 
 def load_prepared(run: Run, workspace: Workspace, lent_items: Numbers | None) -> Prepared:
     record = run.existing_record()
-    facts, config = record["steps"]["prepare"], record["config"]
+    facts = record["steps"]["prepare"]
+    config = validated(facts["settings"])
     layout = Layout(tuple(facts["user_bounds"]), tuple(facts["item_bounds"]), facts["ratings"])
     users = Numbers("user", workspace.load(USER_NUMBERS), layout.users, layout.ratings)
     items = lent_items or Numbers(
         "item", workspace.load(ITEM_NUMBERS), layout.items, layout.ratings
     )
     histories = None
-    if config["engine"] == "blocks":
+    if config.engine == "blocks":
         frame = workspace.load(RATING_BLOCKS)
-        histories = SparkBlocks(frame, layout.count, config["block_mb"], workspace, is_stored=True)
+        histories = SparkBlocks(frame, layout.count, config.block_mb, workspace, is_stored=True)
     return Prepared(workspace.load("preferences"), users, items, layout, histories)
 
 

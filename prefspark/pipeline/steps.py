@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import tomli_w
 from pyspark.sql import DataFrame
@@ -23,6 +22,7 @@ from prefspark.pipeline.train import Trained, train
 from prefspark.pipeline.tune import tune
 from prefspark.progress import log
 from prefspark.report import facts as report_facts
+from prefspark.report.facts import Facts
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import with_ids
@@ -30,7 +30,6 @@ from prefspark.tables.preferences import score_levels
 from prefspark.tables.ratings import check
 from prefspark.tables.reading import Input
 
-Facts = dict[str, Any]
 TUNED_CONFIG = "tuned.toml"
 
 
@@ -51,6 +50,7 @@ class Steps:
     config: Config
     inputs: dict[str, Input]
     workspace: Workspace
+    _consensus: DataFrame | None = None
 
     def prepare(self) -> Done:
         config, workspace = self.config, self.workspace
@@ -74,6 +74,12 @@ class Steps:
             "%s ratings; %s duplicates merged; %s rows rejected",
             *(f"{count:,}" for count in (rows["preferences"], duplicates, rows["rejected"])),
         )
+        if (
+            duplicates
+            and not self.inputs["ratings"].find("timestamp")
+            and not config.ratings.implicit
+        ):
+            log.info("Duplicates were averaged. For the latest to count, set ratings.timestamp.")
         facts = {"duplicates_merged": duplicates, "left_out": checked.left_out}
         scale = checked.lowest, checked.highest
         return Done(
@@ -96,9 +102,8 @@ class Steps:
 
     def recommend(self) -> Done:
         settings, prepared, workspace = self.config.recommend, self.prepared, self.workspace
-        consensus = self._stored("consensus")
-        if consensus is None and self.config.experts:
-            consensus = self._agree(None).table
+        # A table from another job's consensus step might be of other lists or settings.
+        consensus = self._consensus or (self._agree(None).table if self.config.experts else None)
         with workspace.sized_for(max(prepared.layout.ratings, prepared.layout.users * settings.n)):
             lister = Lister(self.trained, prepared, Rules.of(self.inputs, prepared), settings.n)
             result = recommend(lister, consensus, self.config, workspace)
@@ -125,7 +130,7 @@ class Steps:
 
     def consensus(self) -> Done:
         agreed = self._agree("consensus")
-        rows = {"consensus": agreed.rows}
+        self._consensus, rows = agreed.table, {"consensus": agreed.rows}
         if agreed.metrics is not None:
             self.run.write_small_table("consensus_metrics", agreed.metrics)
             rows["consensus_metrics"] = len(agreed.metrics)

@@ -48,7 +48,8 @@ def lease(files: Files, uri: str, wait: float) -> Iterator[None]:
 
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
-            files.write(uri, secrets.token_hex().encode())
+            with contextlib.suppress(Py4JJavaError):  # A lease outlasts a few failed renewals.
+                files.write(uri, secrets.token_hex().encode())
 
     released, renewer = threading.Event(), threading.Thread(target=renew, daemon=True)
     renewer.start()

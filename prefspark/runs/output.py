@@ -48,8 +48,22 @@ class Output:
         run_id = (self.files.read(f"{self.root}/{CURRENT}") or b"").decode().strip()
         return self.run(run_id) if run_id else None
 
-    def lock(self, name: str, wait: float = LONG_WAIT) -> contextlib.AbstractContextManager[None]:
-        return lock(self.files, f"{self.root}/history/locks/{name}", wait)
+    def runs_named_in(self, folder: str) -> list["Run"]:
+        names = self.files.names(f"{self.root}/{folder}")
+        return [Run(self, name) for name in names if not name.startswith(".")]
+
+    @contextlib.contextmanager
+    def lock(self, name: str, wait: float = LONG_WAIT) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(lock(self.files, f"{self.root}/history/locks/{name}", wait))
+            except TimeoutError as error:
+                raise SetupError(f"Another process is working on {name} in {self.root}.") from error
+            except (NotADirectoryError, PermissionError) as error:
+                raise InputError(
+                    f"Cannot write to output ({self.root}): {error.strerror}."
+                ) from error
+            yield
 
     def refuse_overlap(self, key: str, paths: Iterable[str]) -> None:
         """Clean-up could delete an input inside the output; a reader would pick up the reverse."""
@@ -91,11 +105,8 @@ class Run:
     @contextlib.contextmanager
     def claimed(self, lanes: Iterable[str] = LANES, wait: float = SHORT_WAIT) -> Iterator[None]:
         with contextlib.ExitStack() as held:
-            try:
-                for lane in lanes:
-                    held.enter_context(self.output.lock(f"{self.id}/{lane}", wait))
-            except TimeoutError as error:
-                raise SetupError(f"Another process is working on run {self.id}.") from error
+            for lane in lanes:
+                held.enter_context(self.output.lock(f"{self.id}/{lane}", wait))
             yield
 
     def marker(self, state: str) -> str:

@@ -1,7 +1,7 @@
 """Making a run the current one, and clearing away old ones."""
 
 import contextlib
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
@@ -9,7 +9,7 @@ from prefspark.config.schema import Publish
 from prefspark.errors import InputError, SetupError
 from prefspark.progress import log
 from prefspark.runs.output import Output, Run
-from prefspark.runs.record import CURRENT, Record
+from prefspark.runs.record import CURRENT, RECORD, Record
 from prefspark.tables.reading import quoted
 
 VIEWS = (
@@ -23,27 +23,33 @@ def publish(spark: SparkSession, run: Run, settings: Publish, force: bool) -> No
     output, files, record = run.output, run.output.files, run.existing_record()
     with output.lock(".publish"):
         current = output.current()
+        is_rollback = current != run and run.is_published()
         if current and current != run:
             if not force and (objection := _objection(run, record, current, settings)):
-                if not run.is_published():
-                    files.write(run.marker("refused"), b"")
+                if not is_rollback:
+                    _mark(run, "refused")
                 raise InputError(
                     f"Run {run.id} is kept but not published: {objection}. CURRENT stays at "
                     f"{current.id}. To publish it anyway, use publish --force --run-id {run.id}"
                 )
-            files.write(current.marker("published"), b"")
-        if settings.database:  # Fail before the switch if the catalog cannot be reached.
-            spark.sql(f"CREATE DATABASE IF NOT EXISTS {_name(settings.database)}")
+            if not files.exists(current.marker("published")):
+                _mark(current, "published")
+        views = _view_changes(spark, run, record, settings.database) if settings.database else []
         if current != run:
             files.write(f"{output.root}/{CURRENT}", f"{run.id}\n".encode())
-        files.write(run.marker("published"), b"")
+        _mark(run, "published")
         files.delete(run.marker("refused"))
         if metrics := run.small_table_bytes("metrics"):
             name = run.id.replace(":", "~")  # Hadoop cannot read a file with a colon in its name.
             files.write(f"{output.root}/history/metrics/{name}.parquet", metrics)
-        if settings.database:
-            _point_views(spark, run, record, settings.database)
-        _clean_up(output, run, settings.keep_runs)
+        for statement in views:
+            spark.sql(statement)
+        if not is_rollback:
+            _clean_up(output, settings.keep_runs)
+
+
+def _mark(run: Run, state: str) -> None:
+    run.output.files.write(run.marker(state), datetime.now(UTC).isoformat().encode())
 
 
 def _objection(run: Run, new: Record, current: Run, settings: Publish) -> str | None:
@@ -73,54 +79,60 @@ def _objection(run: Run, new: Record, current: Run, settings: Publish) -> str | 
     return None
 
 
-def _point_views(spark: SparkSession, run: Run, record: Record, database: str) -> None:
+def _view_changes(spark: SparkSession, run: Run, record: Record, database: str) -> list[str]:
+    """The SQL that points the views at the run. What could go wrong does so here, beforehand."""
+    spark.sql(f"CREATE DATABASE IF NOT EXISTS {_name(database)}")
+    statements = []
     for table in VIEWS:
         view = _name(f"{database}.{table}")
+        exists = spark.catalog.tableExists(view)
+        properties = spark.sql(f"SHOW TBLPROPERTIES {view}").collect() if exists else []
+        is_ours = any(each.key == "prefspark" for each in properties)
         if table in record["rows"]:
-            spark.sql(
+            if exists and not is_ours:
+                raise InputError(
+                    f"{database}.{table} is not ours to replace. Set another publish.database."
+                )
+            statements.append(
                 f"CREATE OR REPLACE VIEW {view} TBLPROPERTIES ('prefspark' = 'true') "
                 f"AS SELECT * FROM parquet.{quoted(f'{run.folder}/{table}')}"
             )
-        elif spark.catalog.tableExists(view):
-            # An earlier run's view would dangle once that run is cleared away.
-            properties = spark.sql(f"SHOW TBLPROPERTIES {view}").collect()
-            if any(each.key == "prefspark" for each in properties):
-                spark.sql(f"DROP VIEW {view}")
+        elif is_ours:  # It would dangle once the earlier run is cleared away.
+            statements.append(f"DROP VIEW {view}")
+    return statements
 
 
 def _name(dotted: str) -> str:
     return ".".join(map(quoted, dotted.split(".")))
 
 
-def _clean_up(output: Output, current: Run, keep: int) -> None:
+def _clean_up(output: Output, keep: int) -> None:
     """Only runs that `publish` has marked are removed, so none that is unfinished or foreign.
 
     Refused runs are counted apart, so that a week of them cannot push out every good one.
     """
-    marked = {
-        state: [
-            output.run(name)
-            for name in output.files.names(f"{output.root}/history/{state}")
-            if not name.startswith(".")
-        ]
-        for state in ("published", "refused")
-    }
-    if all(len(runs) <= keep for runs in marked.values()):
-        return
-    records = {run: run.record() or {} for runs in marked.values() for run in runs}
+    files, current = output.files, output.current()
     old: dict[Run, str] = {}
-    for state, runs in marked.items():
-        runs.sort(key=lambda run: (run == current, records[run].get("started", "")), reverse=True)
-        old |= dict.fromkeys(runs[keep:], state)
-    kept = (record for run, record in records.items() if record and run not in old)
-    lenders = {record["config"]["recommend"]["from_run"] for record in kept}
-    needed = {output.run(run_id) for run_id in lenders if run_id}
-    for run in (run for run in old if run not in needed):
+    for state in ("published", "refused"):
+        runs = output.runs_named_in(f"history/{state}")
+        order = {run: (run == current, files.read(run.marker(state)) or b"") for run in runs}
+        old |= dict.fromkeys(sorted(runs, key=order.__getitem__, reverse=True)[keep:], state)
+    lenders = (
+        {_lender(run) for run in output.runs_named_in("runs") if run not in old} if old else ()
+    )
+    for run in (run for run in old if run not in lenders):
         with contextlib.suppress(SetupError):  # Someone is repeating it.
             with run.claimed(wait=0):
                 # Without its record, a half-deleted run cannot be rolled back to.
-                run.delete("run.json")
-                output.files.delete(run.folder)
-                output.files.delete(run.marker(old[run]))
-            output.files.delete(f"{output.root}/history/locks/{run.id}")
+                run.delete(RECORD)
+                files.delete(run.folder)
+                files.delete(run.marker(old[run]))
+            files.delete(f"{output.root}/history/locks/{run.id}")
             log.info("Removed the old run %s", run.id)
+
+
+def _lender(run: Run) -> Run | None:
+    """The run whose model this one uses."""
+    with contextlib.suppress(InputError, KeyError):  # A damaged or foreign folder uses none.
+        return run.output.run(run.existing_record()["config"]["recommend"]["from_run"] or "")
+    return None

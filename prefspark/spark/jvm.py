@@ -5,9 +5,13 @@ import os
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, cast
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import IllegalArgumentException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
+
+from prefspark.errors import InputError
 
 
 class Cluster(NamedTuple):
@@ -24,11 +28,6 @@ def launch(settings: dict[str, str], errors: IO[bytes]) -> SparkConf:
             gateway=launch_gateway(conf, {"stdout": errors, "stderr": errors})
         )
     return SparkConf()
-
-
-def set_log_level(level: str) -> None:
-    log4j = SparkContext._jvm.org.apache.logging.log4j  # type: ignore[union-attr]
-    log4j.core.config.Configurator.setAllLevels("", log4j.Level.valueOf(level))
 
 
 def class_path() -> tuple[str, str]:
@@ -79,8 +78,12 @@ class Files:
         self._path = self._jvm.org.apache.hadoop.fs.Path
 
     def _open(self, uri: str) -> tuple[Any, Any]:
-        path = self._path(uri)
-        return path.getFileSystem(self._conf), path
+        try:
+            path = self._path(uri)
+            return path.getFileSystem(self._conf), path
+        except (Py4JJavaError, IllegalArgumentException) as error:
+            reason = str(getattr(error, "java_exception", error)).splitlines()[0].split(": ", 1)[-1]
+            raise InputError(f"Spark cannot reach the path {uri}: {reason}") from error
 
     def qualify(self, uri: str) -> str:
         """The absolute URI, with local links followed, so that one place has one name."""
@@ -101,7 +104,10 @@ class Files:
         if self.exists(pattern):
             return [pattern]
         system, path = self._open(pattern)
-        return [status.getPath().toString() for status in system.globStatus(path) or []]
+        try:
+            return [status.getPath().toString() for status in system.globStatus(path) or []]
+        except (Py4JJavaError, IllegalArgumentException):  # Not a valid pattern either.
+            return []
 
     def names(self, folder: str) -> list[str]:
         system, path = self._open(folder)
@@ -112,8 +118,13 @@ class Files:
         system, path = self._open(uri)
         if not system.exists(path):
             return None
-        with contextlib.closing(self._without_checksums(system, uri).open(path)) as stream:
-            return bytes(stream.readAllBytes())
+        try:
+            with contextlib.closing(self._without_checksums(system, uri).open(path)) as stream:
+                return bytes(stream.readAllBytes())
+        except Py4JJavaError:
+            if system.exists(path):
+                raise
+            return None  # Another process has just removed it.
 
     def write(self, uri: str, content: bytes) -> None:
         """Replace the file in one step: a reader sees the old content or the new."""
@@ -141,7 +152,7 @@ class Files:
 
     def delete(self, uri: str) -> None:
         system, path = self._open(uri)
-        system.delete(path, True)
+        self._without_checksums(system, uri).delete(path, True)
 
     def _rename_over(self, source: Any, target: Any) -> None:
         hadoop, gateway = self._jvm.org.apache.hadoop.fs, SparkContext._gateway

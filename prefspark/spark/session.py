@@ -27,6 +27,8 @@ QUICK_JVM = (
 )
 ANY_MASTER = {
     "spark.app.name": "prefspark",
+    # Failures reach the user as exceptions, so Spark's own log adds only noise.
+    "spark.log.level": "OFF",
     "spark.ui.showConsoleProgress": "false",
     # Recording where in Python each column was built costs several calls to the JVM each.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -61,8 +63,6 @@ def start(
         defaults.setdefault("spark.sql.catalogImplementation", "hive")
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
-    # Failures reach the user as exceptions, so Spark's own log adds only noise.
-    jvm.set_log_level(conf.get("spark.log.level", "OFF").upper())
     return SparkSession.builder.config(conf=conf).getOrCreate()
 
 

@@ -74,7 +74,13 @@ def plain_errors() -> Iterator[None]:
         if unreadable := re.search(r"FAILED_READ_FILE[^\]]*\].*?(\w+:/\S+?)\.?\s", text):
             causes = re.findall(r"Caused by: \S+ (.*)", text) or [""]
             raise InputError(f"Cannot read {unreadable[1]}. {causes[-1][:300]}") from error
-        if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
+        if "DATETIME_PATTERN" in text:
+            raise InputError(
+                "ratings.timestamp_format is not a pattern that Spark knows."
+            ) from error
+        if missing := re.search(
+            r"(?:ModuleNotFoundError: No module named '|PACKAGE_NOT_INSTALLED\] )(\w+)", text
+        ):
             raise SetupError(
                 f"The executors' Python cannot import {missing[1]}. Install it there, or ship "
                 "code with --py-files and dependencies with --archives (docs/clusters.md)."

@@ -103,9 +103,9 @@ def _judge(
         (f"{values.is_garbled(table, user)} OR {values.is_garbled(table, item)}", "garbled id"),
     ]
     if settings.since:
-        faults.append((f"_time < {settings.since.timestamp()}d", OUTSIDE))
+        faults.append((f"_as_time < {settings.since.timestamp()}d", OUTSIDE))
     if settings.until:
-        faults.append((f"_time >= {settings.until.timestamp()}d", OUTSIDE))
+        faults.append((f"_as_time >= {settings.until.timestamp()}d", OUTSIDE))
     faults += [
         (values.is_blank(table, user), "missing user id"),
         (values.is_blank(table, item), "missing item id"),
@@ -114,28 +114,27 @@ def _judge(
         faults += [
             (values.is_blank(table, rating), "missing rating"),
             (values.is_ambiguous_number(table, rating), "ambiguous rating"),
-            ("_value IS NULL", "unreadable rating"),
+            ("_as_number IS NULL", "unreadable rating"),
         ]
     if stamp:
         faults.append(
-            (f"_time IS NULL AND NOT {values.is_blank(table, stamp)}", "unreadable timestamp")
+            (f"_as_time IS NULL AND NOT {values.is_blank(table, stamp)}", "unreadable timestamp")
         )
     if needs_times:
-        faults.append(("_time IS NULL", "missing timestamp"))
+        faults.append(("_as_time IS NULL", "missing timestamp"))
     # Any unit puts ratings in the right order, so the unit matters only against a date.
     if stamp and needs_dates and not settings.timestamp_format:
-        faults.insert(2, (values.is_unlikely_epoch(table, stamp, "_time"), "ambiguous timestamp"))
-    fields = ", ".join(f"string({column})" for column in (user, item, rating, stamp) if column)
-    line = f"array_join(array({fields}), ', ', '')"
-    if MALFORMED in table.frame.columns:
-        line = f"coalesce({MALFORMED}, {line})"
+        faults.insert(
+            2, (values.is_unlikely_epoch(table, stamp, "_as_time"), "ambiguous timestamp")
+        )
+    line = table.line(filter(None, (user, item, rating, stamp)))
     reason = " ".join(f"WHEN {condition} THEN '{name}'" for condition, name in faults)
-    return table.frame.selectExpr("*", f"{value} AS _value", f"{time} AS _time").selectExpr(
+    return table.frame.selectExpr("*", f"{value} AS _as_number", f"{time} AS _as_time").selectExpr(
         f"{user} AS user_id",
         f"{item} AS item_id",
-        "_value AS rating",
-        "_time AS time",
+        "_as_number AS rating",
+        "_as_time AS time",
         f"CASE {reason} END AS reason",
         f"string({rating or 'NULL'}) AS given",
-        f"make_valid_utf8({line}) AS line",
+        f"{line} AS line",
     )

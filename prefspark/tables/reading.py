@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException, IllegalArgumentException
@@ -13,6 +14,7 @@ from prefspark.errors import InputError
 
 MALFORMED = "_malformed_line"
 FORMATS = {
+    "parquet": ("parquet",),
     "csv": ("csv", "txt", "dat", "data"),
     "tsv": ("tsv", "tab"),
     "json": ("json", "jsonl", "ndjson"),
@@ -78,6 +80,13 @@ class Input:
     def is_malformed(self) -> str:
         """SQL that is true for a line with the wrong number of fields, or broken JSON."""
         return f"{MALFORMED} IS NOT NULL" if MALFORMED in self.frame.columns else "false"
+
+    def line(self, columns: Iterable[str]) -> str:
+        """SQL for a row as text, to quote in a message."""
+        line = f"array_join(array({', '.join(f'string({each})' for each in columns)}), ', ', '')"
+        if MALFORMED in self.frame.columns:
+            line = f"coalesce({MALFORMED}, {line})"
+        return f"make_valid_utf8({line})"
 
     def _missing(self, role: str, name: str) -> InputError:
         found = [column[:60] for column in self.frame.columns if column != MALFORMED]

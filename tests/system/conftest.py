@@ -5,8 +5,8 @@ import json
 import os
 import shutil
 import socket
-import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -33,7 +33,7 @@ class Shell:
     root, bin, env = ROOT, BIN, ENV
 
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.logs = folder, {}
         samples.planted(400, 120, 20).to_parquet(folder / "ratings.parquet")
 
     def job(self, name, *assignments, run_id=None):
@@ -47,17 +47,25 @@ class Shell:
         return ["prefspark", name, *arguments, *(["--run-id", run_id] if run_id else [])]
 
     def start(self, command, env=None):
-        return psutil.Popen(
-            list(map(str, command)), cwd=self.folder, env=ENV | (env or {}), text=True,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        )  # fmt: skip
+        # A file, since a pipe that nobody reads would fill up and stall the process.
+        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".log", delete=False) as log:
+            process = psutil.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=ENV | (env or {}),
+                stdout=log,
+                stderr=log,
+            )
+        self.logs[process] = Path(log.name)
+        return process
 
     def finish(self, process, status=0):
         try:
-            output = process.communicate(timeout=900)[0]
+            returned = process.wait(600)
         finally:
             self.kill(process)
-        assert process.returncode == status, output[-6000:]
+        output = self.logs[process].read_text()
+        assert returned == status, output[-6000:]
         return output
 
     def run(self, command, status=0, env=None):
@@ -88,7 +96,10 @@ class Shell:
 
 @pytest.fixture
 def shell(tmp_path):
-    return Shell(tmp_path)
+    shell = Shell(tmp_path)
+    yield shell
+    for process in shell.logs:
+        shell.kill(process)
 
 
 @pytest.fixture

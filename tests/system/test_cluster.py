@@ -36,7 +36,7 @@ def test_every_job_on_executors_that_have_neither_code_nor_dependencies(
     ]  # fmt: skip
     knn = "recommend.model=pref_item_knn"
 
-    def run(options, name, *assignments, run_id="r", status=0):
+    def run(options, name, *assignments, run_id="manual__2027-01-02T03:00:00+00:00", status=0):
         own = env | {"SPARK_SUBMIT_OPTIONS": " ".join(bare + options)}
         return shell.run(submit(shell, name, knn, *assignments, run_id=run_id), status, own)
 
@@ -61,8 +61,8 @@ def test_killing_a_worker_in_the_middle_of_als(shell, cluster):
     env, workers = cluster(shell.bin, {})
     process = shell.start(submit(shell, "run", *settings), env)
     scratch = shell.folder / "out" / "runs" / "r" / "_scratch" / "lists"
-    # Three tables of blocks and the start come first. The fifth is ALS's first saved state.
-    shell.wait_for(lambda: len(list(scratch.glob("*/_SUCCESS"))) >= 5)
+    # Levels, three tables of blocks and the start come first. Next is ALS's first saved state.
+    shell.wait_for(lambda: len(list(scratch.glob("*/_SUCCESS"))) >= 6)
     assert not (scratch.parents[1] / "model" / "_SUCCESS").exists()
     shell.kill(workers[0])
     shell.finish(process)

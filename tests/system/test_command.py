@@ -16,7 +16,7 @@ def test_a_kill_at_any_point_leaves_the_published_run_whole(shell):
         process = shell.start(shell.job("run", run_id="second"))
         shell.wait_for((second / sign).exists)
         shell.kill(process)
-        process.communicate()
+        process.wait()
         assert shell.current() == "first" or sign == "report.html"
         pd.testing.assert_frame_equal(shell.table(), expected)
     shell.run(shell.job("run", run_id="second"))
