@@ -10,7 +10,7 @@ from prefspark.kernels import arrays, sgd
 from prefspark.kernels.atop import add_atop
 from prefspark.kernels.borda import rescore
 from prefspark.kernels.compiled import pattern
-from prefspark.kernels.least_squares import gram, solve, to_eigenbasis
+from prefspark.kernels.least_squares import Loss, gram, solve, to_eigenbasis
 from prefspark.kernels.products import Product, times_dense
 from prefspark.kernels.tiles import column_numbers, dense_tile
 from prefspark.kernels.top_k import TopK
@@ -84,14 +84,15 @@ def test_borda_scores_equal_the_formula_with_zeros_and_negatives(seed, alpha, be
     np.testing.assert_allclose(rescore(ratings, alpha, beta), expected[seen], atol=1e-6)
 
 
-@given(seeds)
-def test_the_user_solve_is_exact(seed):
+@given(seeds, st.sampled_from([None, 1.5]), st.sampled_from([8, 64]))
+def test_the_user_solve_is_exact(seed, power, rank):
     random = np.random.default_rng(seed)
-    signals, items = sparse(random, (5, 40), 0.3), random.normal(size=(40, 8)).astype("f")
-    users = solve(signals, to_eigenbasis([items], gram(items)), 8.0, 0.5)
+    signals, items = sparse(random, (5, 200), 0.1), random.normal(size=(200, rank)).astype("f")
+    users = solve(signals, to_eigenbasis([items], gram(items)), Loss(8.0, power), 0.5)
     for row, user in zip(signals.toarray(), users, strict=True):
-        weighted = items.T * (1 + 8 * row)
-        expected = np.linalg.solve(weighted @ items + 0.5 * np.eye(8), weighted @ (row > 0))
+        confidences, targets = (1 + 8 * (row > 0), row**power) if power else (1 + 8 * row, row > 0)
+        weighted = items.T * confidences
+        expected = np.linalg.solve(weighted @ items + 0.5 * np.eye(rank), weighted @ targets)
         np.testing.assert_allclose(user, expected, atol=2e-5)
 
 

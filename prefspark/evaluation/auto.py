@@ -26,20 +26,25 @@ from prefspark.models.sgd import BiasedSvd
 
 # A saved blend refers to these by name and is scored with these settings.
 FAVOURITES_EASE = Ease(max_items=6000, target_power=2, user_damping=0.5, item_damping=0.3)
+GRADED_ALS = Als(factors=64, iterations=10, alpha=6, target_power=1, regularization_scale=1.15)
 MEMBERS = {
     "ease": Model(FAVOURITES_EASE, "preference"),
     "als": Model(Als(factors=64, alpha=8), "preference"),
+    "graded_als": Model(GRADED_ALS, "preference"),
     "user_knn": Model(UserKnn(neighbours=80), "preference"),
     "item_knn": Model(ItemKnn(neighbours=80, shrinkage=10), "preference"),
     "popularity": Model(Popularity(), "binary"),
 }
 PREDICTOR = "predicted_rating"
-MODELS = MEMBERS | {PREDICTOR: Model(BiasedSvd(factors=20, regularization=0.06), "rating")}
-FIRST_GUESS = np.array([1, 0.5, 0, 0, 0, 0], np.float32)
+MODELS = MEMBERS | {
+    PREDICTOR: Model(BiasedSvd(factors=32, epochs=40, regularization=0.1), "rating")
+}
+FIRST_GUESS = np.array([0.5, 0.75, 1, 0, 0, 0, 0.2], np.float32)
 HISTORY_BOUNDS = (3, 10, 40)  # Users on each side of these may get weights of their own.
-CAUTION, CAUTION_IN_A_BAND = 0.5, 1.5
+# Standard errors that a change must gain. Among the many tried in a band, some gain two by chance.
+CAUTION, CAUTION_IN_A_BAND = 1.0, 2.5
 # Small data is validated on several folds, to reach about this many users.
-ENOUGH_CASES, MOST_CASES, MOST_FOLDS, FEWEST_CASES = 2500, 12_000, 4, 100
+ENOUGH_CASES, MOST_CASES, MOST_FOLDS, FEWEST_CASES = 4000, 12_000, 5, 100
 
 
 @dataclass(frozen=True)

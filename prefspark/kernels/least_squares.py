@@ -51,15 +51,33 @@ def to_eigenbasis(pieces: Sequence[np.ndarray], whole_gram: np.ndarray) -> Oppos
     return Opposite(turned, np.maximum(spectrum[::-1], 0).astype(np.float32), basis)
 
 
+class Loss(NamedTuple):
+    """A rated pair has the target 1 and the confidence 1 + alpha * signal.
+
+    With a `target_power`, it has the target signal ** power and the confidence 1 + alpha.
+    """
+
+    alpha: float
+    target_power: float | None = None
+
+    def terms(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each rated pair, its confidence less 1, and its confidence times its target."""
+        if self.target_power is None:
+            extras = np.float32(self.alpha) * signals
+            return extras, 1 + extras
+        pulls = np.float32(1 + self.alpha) * signals ** np.float32(self.target_power)
+        return np.full_like(signals, self.alpha), pulls
+
+
 def solve(
     signals: csr_array,
     opposite: Opposite,
-    alpha: float,
+    loss: Loss,
     penalty: float | np.ndarray,
     guess: np.ndarray | None = None,
     steps: int = EXACT_STEPS,
 ) -> np.ndarray:
-    """Each row's factors, `steps` closer to the best than `guess`. Confidence is 1 + alpha * s."""
+    """Each row's factors, `steps` closer to the best than `guess`."""
     factors = np.zeros((signals.shape[0], len(opposite.spectrum)), np.float32)
     penalties = np.full(len(factors), penalty, np.float32)
     lengths = np.einsum("ij,ij->i", opposite.rows, opposite.rows)
@@ -67,8 +85,9 @@ def solve(
 
     def improve(start: int, stop: int) -> None:
         turned = factors[start:stop] if guess is None else guess[start:stop] @ opposite.basis
+        own = slice(starts[start], starts[stop])
         _conjugate_gradients(
-            starts[start : stop + 1], columns, signals.data, np.float32(alpha),
+            starts[start : stop + 1] - starts[start], columns[own], *loss.terms(signals.data[own]),
             opposite.rows, lengths, opposite.spectrum, penalties[start:stop], steps, turned,
         )  # fmt: skip
         factors[start:stop] = turned @ opposite.basis.T
@@ -81,8 +100,8 @@ def solve(
 def _conjugate_gradients(
     starts: np.ndarray,
     all_columns: np.ndarray,
-    all_signals: np.ndarray,
-    alpha: float,
+    all_extras: np.ndarray,
+    all_pulls: np.ndarray,
     opposite: np.ndarray,
     lengths: np.ndarray,
     spectrum: np.ndarray,
@@ -97,17 +116,18 @@ def _conjugate_gradients(
     for row in range(len(factors)):
         x, penalty = factors[row], penalties[row]
         columns = all_columns[starts[row] : starts[row + 1]]
-        signals = all_signals[starts[row] : starts[row + 1]]
+        extras = all_extras[starts[row] : starts[row + 1]]
+        pulls = all_pulls[starts[row] : starts[row + 1]]
         # The preconditioner is the Gram matrix, stretched to have the trace of the true matrix.
         extra = zero
         for at in range(len(columns)):
-            extra += signals[at] * lengths[columns[at]]
-        stretch = one + alpha * extra / trace
+            extra += extras[at] * lengths[columns[at]]
+        stretch = one + extra / trace
         for k in range(rank):
             scale[k] = one / (stretch * spectrum[k] + penalty)
             gradient[k] = (spectrum[k] + penalty) * x[k]
             direction[k] = 0
-        _add_rated(columns, signals, alpha, opposite, x, one, gradient)
+        _add_rated(columns, extras, pulls, opposite, x, one, gradient)
         first = previous = zero
         for step in range(steps):
             size = zero
@@ -123,9 +143,9 @@ def _conjugate_gradients(
             # The last step needs its length but no new gradient, which is half the work.
             curvature, is_last = zero, step == steps - 1
             if is_last:
-                curvature = alpha * _weighted_squares(columns, signals, opposite, direction)
+                curvature = _weighted_squares(columns, extras, opposite, direction)
             else:
-                _add_rated(columns, signals, alpha, opposite, direction, zero, curved)
+                _add_rated(columns, extras, pulls, opposite, direction, zero, curved)
             for k in range(rank):
                 curvature += direction[k] * curved[k]
             length, previous = size / curvature, size
@@ -142,29 +162,29 @@ def _conjugate_gradients(
 @kernel(fastmath=True)
 def _add_rated(
     columns: np.ndarray,
-    signals: np.ndarray,
-    alpha: float,
+    extras: np.ndarray,
+    pulls: np.ndarray,
     y: np.ndarray,
     x: np.ndarray,
-    target: float,
+    pull: float,
     out: np.ndarray,
 ) -> None:
-    """out += ((c - 1) * (y . x) - c * target) * y over the rated rows y, with confidences c."""
+    """out += (extras * (y . x) - pull * pulls) * y, over the rated rows y."""
     if len(x) == USUAL_RANK:  # With a constant rank, the compiler unrolls the loops.
-        _add_rated_of_rank(USUAL_RANK, columns, signals, alpha, y, x, target, out)
+        _add_rated_of_rank(USUAL_RANK, columns, extras, pulls, y, x, pull, out)
     else:
-        _add_rated_of_rank(len(x), columns, signals, alpha, y, x, target, out)
+        _add_rated_of_rank(len(x), columns, extras, pulls, y, x, pull, out)
 
 
 @kernel(fastmath=True, forceinline=True)
 def _add_rated_of_rank(
     rank: int,
     columns: np.ndarray,
-    signals: np.ndarray,
-    alpha: float,
+    extras: np.ndarray,
+    pulls: np.ndarray,
     y: np.ndarray,
     x: np.ndarray,
-    target: float,
+    pull: float,
     out: np.ndarray,
 ) -> None:
     at = 0
@@ -176,10 +196,10 @@ def _add_rated_of_rank(
             wb += y[b, k] * x[k]
             wc += y[c, k] * x[k]
             wd += y[d, k] * x[k]
-        wa = alpha * signals[at] * (wa - target) - target
-        wb = alpha * signals[at + 1] * (wb - target) - target
-        wc = alpha * signals[at + 2] * (wc - target) - target
-        wd = alpha * signals[at + 3] * (wd - target) - target
+        wa = extras[at] * wa - pull * pulls[at]
+        wb = extras[at + 1] * wb - pull * pulls[at + 1]
+        wc = extras[at + 2] * wc - pull * pulls[at + 2]
+        wd = extras[at + 3] * wd - pull * pulls[at + 3]
         for k in range(rank):
             out[k] += wa * y[a, k] + wb * y[b, k] + wc * y[c, k] + wd * y[d, k]
         at += 4
@@ -187,16 +207,16 @@ def _add_rated_of_rank(
         a, wa = columns[rest], np.float32(0)
         for k in range(rank):
             wa += y[a, k] * x[k]
-        wa = alpha * signals[rest] * (wa - target) - target
+        wa = extras[rest] * wa - pull * pulls[rest]
         for k in range(rank):
             out[k] += wa * y[a, k]
 
 
 @kernel(fastmath=True)
 def _weighted_squares(
-    columns: np.ndarray, signals: np.ndarray, y: np.ndarray, x: np.ndarray
+    columns: np.ndarray, extras: np.ndarray, y: np.ndarray, x: np.ndarray
 ) -> float:
-    """The sum of signal * (y . x) ** 2 over the rated rows y."""
+    """The sum of extras * (y . x) ** 2 over the rated rows y."""
     total = np.float32(0)
     for at in range(len(columns)):
         row, dot = columns[at], np.float32(0)
@@ -206,5 +226,5 @@ def _weighted_squares(
         else:
             for k in range(len(x)):
                 dot += y[row, k] * x[k]
-        total += signals[at] * dot * dot
+        total += extras[at] * dot * dot
     return total  # type: ignore[return-value]

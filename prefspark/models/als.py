@@ -9,7 +9,7 @@ from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.kernels.arrays import row_entries, stack, used_columns, with_values
-from prefspark.kernels.least_squares import Opposite, gram, solve, to_eigenbasis
+from prefspark.kernels.least_squares import Loss, Opposite, gram, solve, to_eigenbasis
 from prefspark.models.base import Algorithm, Context, not_negative, positive
 from prefspark.models.pure_svd import inverse_roots, subspace
 from prefspark.models.scorers import FactorProduct, Scorer
@@ -28,14 +28,17 @@ class Als(Algorithm):
     alpha: float = not_negative(8.0)
     regularization: float | None = positive(None)  # None: scaled to the data.
     regularization_scale: float = positive(1.0)  # Multiplies the scaled penalty.
+    target_power: float | None = positive(None)  # Fit the signal to this power, instead of 1.
 
     def fit(self, signals: Matrix, context: Context) -> Blocks:
-        def confidences(matrix: csr_array) -> csr_array:
-            return with_values(matrix, 1 + np.float32(self.alpha) * matrix.data)
+        loss = Loss(self.alpha, self.target_power)
+
+        def pulls(matrix: csr_array) -> csr_array:
+            return with_values(matrix, loss.terms(matrix.data)[1])
 
         counts, mean_signal = tally(signals)
         mean_confidence, width = 1 + self.alpha * mean_signal, max(self.factors, PENALTY_RANK)
-        state = subspace(signals, width, START_ITERATIONS, context.seed, confidences)
+        state = subspace(signals, width, START_ITERATIONS, context.seed, pulls)
         penalty = self.regularization
         if penalty is None:
             state = state.saved()
@@ -43,7 +46,7 @@ class Als(Algorithm):
             penalty = self.regularization_scale * scaled
 
         def improve(matrix: csr_array, opposite: Opposite, guess: np.ndarray | None) -> np.ndarray:
-            return solve(matrix, opposite, self.alpha, penalty, guess, GRADIENT_STEPS)
+            return solve(matrix, opposite, loss, penalty, guess, GRADIENT_STEPS)
 
         def begin(matrix: csr_array, opposite: Opposite, _: np.ndarray | None) -> np.ndarray:
             # Give the items half of each singular value's scale, as the best solution does.
@@ -59,7 +62,8 @@ class Als(Algorithm):
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
         penalties = np.full(signals.shape[0], parts[0]["penalty"])
-        return fold_in(signals, stack([part["factors"] for part in parts]), self.alpha, penalties)
+        items = stack([part["factors"] for part in parts])
+        return fold_in(signals, items, Loss(self.alpha, self.target_power), penalties)
 
 
 def scaled_penalty(singular_values: np.ndarray, counts: np.ndarray, users: int) -> float:
@@ -94,18 +98,18 @@ def tally(signals: Matrix) -> tuple[np.ndarray, float]:
 
 
 def fold_in(
-    signals: csr_array, items: np.ndarray, alpha: float, penalties: np.ndarray
+    signals: csr_array, items: np.ndarray, loss: Loss, penalties: np.ndarray
 ) -> FactorProduct:
     """Solve each user against finished item factors, so trained and new users fare alike."""
     whole_gram = gram(items)
     narrow, used = used_columns(signals)
-    users = solve(narrow, to_eigenbasis([items[used]], whole_gram), alpha, penalties)
+    users = solve(narrow, to_eigenbasis([items[used]], whole_gram), loss, penalties)
 
     def explain(row: int, targets: np.ndarray) -> np.ndarray:
-        """The user's factors are A^-1 sum(c * y), so each rated y has its own term."""
+        """The user's factors are A^-1 sum(pull * y), so each rated y has its own term."""
         rated, values = row_entries(signals, row)
-        own, extra = items[rated].astype(np.float64), alpha * values[:, None]
+        own, (extra, pull) = items[rated].astype(np.float64), loss.terms(values[:, None])
         system = whole_gram + own.T @ (extra * own) + penalties[row] * np.eye(len(whole_gram))
-        return (1 + extra) * (own @ np.linalg.solve(system, items[targets].T))
+        return pull * (own @ np.linalg.solve(system, items[targets].T))
 
     return FactorProduct(users, items, explain)

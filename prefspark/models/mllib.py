@@ -14,6 +14,7 @@ from prefspark.blocks.layout import Layout
 from prefspark.blocks.matrix import Matrix
 from prefspark.blocks.packing import pack
 from prefspark.kernels.arrays import entry_rows, stack
+from prefspark.kernels.least_squares import Loss
 from prefspark.models.als import fold_in, tally
 from prefspark.models.base import Algorithm, Context, not_negative, positive
 from prefspark.models.scorers import Scorer
@@ -67,7 +68,8 @@ class MllibAls(Algorithm):
         positives = signals.copy()
         positives.eliminate_zeros()  # MLlib does not count a signal of 0 as a positive.
         penalties = self.regularization * np.maximum(np.diff(positives.indptr), 1)
-        scorer = fold_in(positives, stack([p["factors"] for p in parts]), self.alpha, penalties)
+        items = stack([part["factors"] for part in parts])
+        scorer = fold_in(positives, items, Loss(self.alpha), penalties)
         if positives.nnz < signals.nnz:
             scorer.explain = None  # Its rows would not line up with the user's history.
         return scorer
