@@ -1,4 +1,6 @@
 import literal
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -131,3 +133,12 @@ def test_large_arrays_are_stacked_on_disk(monkeypatch):
     stacked = arrays.stack([np.ones((3, 2)), np.zeros((1, 2))])
     assert isinstance(stacked.base, np.memmap)
     assert stacked.sum(axis=1).tolist() == [2, 2, 2, 0]
+
+
+def test_encoding_keeps_no_hold_on_a_block():
+    """A worker encodes gigabytes over its life."""
+    array = np.ones(1000)
+    alive = weakref.ref(array)
+    list(codec.encode([(0, 0, {"array": array})]))
+    del array
+    assert alive() is None

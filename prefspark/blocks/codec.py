@@ -1,6 +1,6 @@
 """Blocks as table rows: raw arrays with their names, types and shapes. Nothing is pickled.
 
-Arrays are cut into pieces of a megabyte, so the JVM's memory does not depend on the block size.
+Arrays are cut into small pieces, so the JVM's memory does not depend on the block size.
 """
 
 from collections import defaultdict
@@ -14,8 +14,8 @@ from scipy.sparse import csr_array
 from prefspark.blocks.collection import Block
 from prefspark.kernels.arrays import allocate
 
-PIECE_BYTES = 2**20
-BATCH_BYTES = 8 * 2**20
+PIECE_BYTES = 2**17  # Small enough to stay in the processor's cache through the JVM's copies.
+BATCH_BYTES = 2**21
 HELD_BYTES = 512 * 2**20
 SPARSE = "#"  # Starts the names of the arrays that make up a sparse matrix.
 SCHEMA = pa.schema(
@@ -33,21 +33,21 @@ SCHEMA = pa.schema(
 
 def encode(blocks: Iterable[tuple[int, int, Block]]) -> Iterator[pa.RecordBatch]:
     """Rows for each (number, sender, block)."""
-    rows: list[tuple[Any, ...]] = []
-    size = 0
     for number, sender, block in blocks:
         for name, array in _flatten(block):
-            shape = ",".join(map(str, array.shape))
-            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-            for offset in range(0, max(len(data), 1), PIECE_BYTES):
-                piece = data[offset : offset + PIECE_BYTES]
-                rows.append((number, sender, name, array.dtype.str, shape, offset, piece))
-                size += len(piece)
-                if size >= BATCH_BYTES:
-                    yield pa.record_batch(list(zip(*rows, strict=True)), SCHEMA)
-                    rows, size = [], 0
-    if rows:
-        yield pa.record_batch(list(zip(*rows, strict=True)), SCHEMA)
+            label = (number, sender, name, array.dtype.str, ",".join(map(str, array.shape)))
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            for start in range(0, max(len(data), 1), BATCH_BYTES):
+                yield _batch(label, start, data[start : start + BATCH_BYTES])
+
+
+def _batch(label: tuple[Any, ...], start: int, data: np.ndarray) -> pa.RecordBatch:
+    """The pieces are a view of the data, not a copy."""
+    cuts = np.append(np.arange(0, max(len(data), 1), PIECE_BYTES), len(data))
+    buffers = [None, pa.py_buffer(cuts.astype(np.int32)), pa.py_buffer(data)]
+    pieces = pa.Array.from_buffers(pa.binary(), len(cuts) - 1, buffers)
+    labels = ([value] * len(pieces) for value in label)
+    return pa.record_batch([*labels, start + cuts[:-1], pieces], SCHEMA)
 
 
 def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Block]]:
@@ -65,7 +65,7 @@ def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Bloc
         ):
             arrays, data = flat[number, source, sender], np.frombuffer(piece.as_buffer(), np.uint8)
             if name not in arrays:
-                arrays[name] = allocate(_shape(shape), dtype, max(HELD_BYTES - held, PIECE_BYTES))
+                arrays[name] = allocate(_shape(shape), dtype, max(HELD_BYTES - held, BATCH_BYTES))
                 held += arrays[name].nbytes
             arrays[name].reshape(-1).view(np.uint8)[offset : offset + len(data)] = data
     blocks = defaultdict(list)

@@ -21,7 +21,7 @@ PARQUET_OPTIONS = {
     "compression": "none",
     "parquet.enable.dictionary": "false",
     "parquet.column.statistics.enabled#data": "false",
-    "parquet.block.size": str(16 * 2**20),
+    "parquet.block.size": str(4 * 2**20),
     "parquet.page.size.row.check.min": "1",
     "parquet.page.size.row.check.max": "8",
 }

@@ -62,7 +62,12 @@ def spark_for(
     )
     sizes = [_local_bytes(source.path) for source in sources]
     is_known = is_light and sizes and None not in sizes
-    spark = session.start(own, sum(filter(None, sizes)) if is_known else None, needs_catalog)
+    spark = session.start(
+        own,
+        sum(filter(None, sizes)) if is_known else None,
+        needs_catalog,
+        is_light and uses_kernels,
+    )
     if uses_kernels and jvm.cluster(spark).is_local:
         threading.Thread(target=_wake_a_worker, args=[spark], daemon=True).start()
     return spark

@@ -38,11 +38,16 @@ LOCAL_MASTER = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.sql.artifact.isolation.enabled": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.buffer.size": str(2**20),
 }
 
 
 def start(
-    settings: dict[str, str], input_bytes: int | None = None, needs_catalog: bool = False
+    settings: dict[str, str],
+    input_bytes: int | None = None,
+    needs_catalog: bool = False,
+    shuffles_blocks: bool = False,
 ) -> SparkSession:
     """`input_bytes` is the size of the input, where that is known before Spark starts."""
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
@@ -57,7 +62,9 @@ def start(
             raise SetupError(f"Spark did not start. It needs Java 17 or newer. {said}") from error
     defaults = ANY_MASTER | settings
     if conf.get("spark.master", "local").split("[")[0] == "local":
-        defaults = LOCAL_MASTER | defaults
+        # Blocks do not compress, and on one machine they cross no network.
+        compress = {"spark.shuffle.compress": str(not shuffles_blocks).lower()}
+        defaults = LOCAL_MASTER | compress | defaults
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if needs_catalog:
         defaults.setdefault("spark.sql.catalogImplementation", "hive")

@@ -19,7 +19,7 @@ FOR_EVERY_STEP = {
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     # With pruning, a CSV row that has too many fields would pass unnoticed.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(16 * 2**20),
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(4 * 2**20),
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     # Partitions are small enough to group by hashing, which Spark gives up at 128 groups.
     "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": "200000",
