@@ -23,6 +23,7 @@ MOST_TEST_USERS = 6000
 TASK_MB = 512  # EASE covers 8,192 items.
 ALS_GRID = list(itertools.product((3, 10), (30, 100, 300)))  # confidence, penalty
 EASE_SCALES = (0.3, 1, 3)
+TUNING_ITEMS = 3000  # The scale is chosen on the most-rated items, which is far quicker.
 
 
 def split(ratings, seed):
@@ -77,7 +78,8 @@ def compare(spark, name):
     tried = {
         f"implicit {place}": implicit_lists(*inner, *each) for place, each in enumerate(ALS_GRID)
     }
-    scores, _ = measure(spark, name, *inner, eases, tried)
+    quick = {model: row | {"max_items": TUNING_ITEMS} for model, row in eases.items()}
+    scores, _ = measure(spark, name, *inner, quick, tried)
     best = scores.groupby(lambda model: model.rpartition(" ")[0]).idxmax()
     tuned = {family: eases[model] for family, model in best.drop("implicit").items()}
     lists = {"implicit": implicit_lists(train, test, *ALS_GRID[int(best["implicit"].split()[1])])}

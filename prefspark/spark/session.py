@@ -29,6 +29,8 @@ ANY_MASTER = {
     "spark.app.name": "prefspark",
     # Failures reach the user as exceptions, so Spark's own log adds only noise.
     "spark.log.level": "OFF",
+    # Shuffle files are deleted only once the driver has collected the plans that made them.
+    "spark.cleaner.periodicGC.interval": "45s",
     "spark.ui.showConsoleProgress": "false",
     # Recording where in Python each column was built costs several calls to the JVM each.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
