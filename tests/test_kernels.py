@@ -1,6 +1,6 @@
-import literal
 import weakref
 
+import literal
 import numpy as np
 import pytest
 from hypothesis import given
