@@ -66,6 +66,7 @@ def _against_n(contest: Contest, metric: str) -> Axes:
         axes.plot(
             [row["cutoff"] for row in rows], [row["value"] for row in rows], "o-", markersize=4
         )
+    axes.set_xticks(axes.lines[0].get_xdata())
     axes.set(xlabel="list length N", ylabel=metric.replace("ndcg", "NDCG"), ylim=(0, None))
     return axes
 
