@@ -17,8 +17,8 @@ ml-1m/als/cli whole | ml-1m/als/spark whole | 2 | 1M ALS, whole process, against
 ml-100k/als/cli whole | ml-100k/copy/spark whole | 2/3 | 100K, whole process, against a copy
 100m/knn/cli whole | 10m/knn/cli whole | 1/12 | 100M kNN, whole process, against our 10M
 100m/als/cli whole | 10m/als/cli whole | 1/12 | 100M ALS, whole process, against our 10M
-book-crossing/knn/cli work | book-crossing/knn/implicit work | 1 | Book-Crossing kNN, implicit
-book-crossing/als/cli work | book-crossing/als/implicit work | 1 | Book-Crossing ALS, implicit
+book-crossing/knn/cli work | book-crossing/knn/implicit work | 1 | Book-Crossing kNN vs implicit
+book-crossing/als/cli work | book-crossing/als/implicit work | 1 | Book-Crossing ALS vs implicit
 10m/knn/workers2 work | 10m/knn/workers1 work | 1.7 | 10M kNN in 4 blocks, 2 workers against 1
 lists/consensus/cli work | lists/group/spark work | 1/3 | Consensus of 10M rows, against a group-by
 """
@@ -58,4 +58,4 @@ def print_targets(results, chart_path):
 
 
 def _in_words(ratio, least):
-    return f"{ratio:.3g}x faster" if least >= 1 else f"{1 / ratio:.3g}x its time"
+    return f"{ratio:.3g}x faster" if min(least, ratio) >= 1 else f"{1 / ratio:.3g}x its time"

@@ -181,3 +181,21 @@ def test_unrated_items_score_one_half_and_do_not_count(job):
     ]
     assert run.record["steps"]["prepare"]["duplicates_merged"] == 1
     assert list(run.lists()) == [2]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "expected"),
+    [
+        ("ml-100k/u.data", {"separator": "\t", "columns": NAMES}, (100_000, 1682)),
+        ("ml-latest-small/ratings.csv", {}, (100_836, 9724)),
+        (
+            "movietweetings-100k/ratings.dat",
+            {"separator": "::", "columns": NAMES},
+            (100_000, 10_506),
+        ),
+        ("book-crossing/BX-Book-Ratings.csv.gz", {"separator": ";"}, (1_149_778, 340_547)),
+    ],
+)
+def test_the_public_files_are_read_whole(checked, data, file, settings, expected):
+    result = checked(None, data / file, **settings)
+    assert (result.count, result.rows.select("item_id").distinct().count()) == expected
