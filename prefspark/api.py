@@ -182,8 +182,12 @@ def _step(frame: DataFrame, config: Settings) -> Iterator[tuple[Config, Workspac
     for key in named + ["recommend.from_run"] * bool(settings.recommend.from_run):
         raise InputError(f"{key} is for prefspark.run(). These functions take arguments instead.")
     folder = f"{settings.output}/frames/{uuid.uuid4().hex}" if settings.output else None
-    with plain_errors(), preferring(spark, FOR_EVERY_STEP):
-        yield settings, Workspace(spark, folder, folder)
+    workspace = Workspace.open(spark, folder, folder)
+    try:
+        with plain_errors(), preferring(spark, FOR_EVERY_STEP):
+            yield settings, workspace
+    finally:
+        workspace.clear_shelves()
 
 
 @contextlib.contextmanager

@@ -90,7 +90,7 @@ def test_borda_scores_equal_the_formula_with_zeros_and_negatives(seed, alpha, be
 def test_the_user_solve_is_exact(seed, power, rank):
     random = np.random.default_rng(seed)
     signals, items = sparse(random, (5, 200), 0.1), random.normal(size=(200, rank)).astype("f")
-    users = solve(signals, to_eigenbasis([items], gram(items)), Loss(8.0, power), 0.5)
+    users = solve(signals, to_eigenbasis([items], len(items), gram(items)), Loss(8.0, power), 0.5)
     for row, user in zip(signals.toarray(), users, strict=True):
         confidences, targets = (1 + 8 * (row > 0), row**power) if power else (1 + 8 * row, row > 0)
         weighted = items.T * confidences
@@ -105,9 +105,9 @@ def test_sparse_times_dense_across_panels():
 
 
 def test_pairwise_draws_cover_exactly_the_seen_and_the_unseen_items():
-    own, state = [0, 1, 4, 5, 8], np.ones(1, np.uint64)
+    own = [0, 1, 4, 5, 8]
     row = csr_array(np.isin(np.arange(10), own)[None])
-    draws = np.array([sgd._draw_triple(state, *pattern(row), 10) for _ in range(500)])
+    (draws,) = sgd.triples(*pattern(row), width=10, draws=500, seed=1)
     assert sorted(set(draws[:, 1])) == own
     assert sorted(set(draws[:, 2])) == [2, 3, 6, 7, 9]
 

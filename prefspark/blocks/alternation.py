@@ -21,6 +21,8 @@ from prefspark.kernels.least_squares import Opposite, gram, to_eigenbasis
 Update = Callable[[csr_array, Opposite, np.ndarray | None], np.ndarray]
 # Storing the state now and then bounds the plan, the shuffle files and the cost of a lost worker.
 STEPS_BETWEEN_SAVES = 8
+# A block that wants this share of the rows is sent them all, so that one copy serves many blocks.
+NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Alternation:
     last_side: Blocks
     next_side: Blocks
     mail: Blocks
-    unsaved_steps: int = 0
+    earlier_mail: tuple[Blocks, ...] = ()  # Since the last save.
 
     @classmethod
     def start(cls, matrix: Matrix, user_factors: Callable[[np.ndarray], np.ndarray]) -> Self:
@@ -49,17 +51,21 @@ class Alternation:
         """Compute the other side. With `forget`, the step after it starts without a guess."""
 
         def half_step(number: int, own: list[Block], mail: list[Block]) -> Sent:
-            opposite = to_eigenbasis([each["rows"] for each in mail], _whole_gram(mail))
-            home = mail[number]["home"]
-            factors = update(own[0]["matrix"], opposite, home.get("resting"))
+            matrix, home = own[0]["matrix"], mail[number]["home"]
+            opposite = to_eigenbasis(map(_wanted_rows, mail), matrix.shape[1], _whole_gram(mail))
+            factors = update(matrix, opposite, home.get("resting"))
             return _send(number, own[0], factors, {} if forget else {"resting": home["factors"]})
 
         mail = self.next_side.join(half_step, self.mail)
-        stepped = type(self)(self.next_side, self.last_side, mail, self.unsaved_steps + 1)
-        return stepped.saved() if stepped.unsaved_steps >= STEPS_BETWEEN_SAVES else stepped
+        stepped = type(self)(self.next_side, self.last_side, mail, (*self.earlier_mail, self.mail))
+        return stepped.saved() if len(stepped.earlier_mail) >= STEPS_BETWEEN_SAVES else stepped
 
     def saved(self) -> Self:
-        return replace(self, mail=self.mail.keep(), unsaved_steps=0)
+        """Compute the steps so far. The states before this one cannot be used again."""
+        mail = self.mail.keep()
+        for spent in self.earlier_mail:
+            spent.discard()
+        return replace(self, mail=mail, earlier_mail=())
 
     def spectrum(self) -> np.ndarray:
         """The eigenvalues of the last factors' Gram matrix, largest first."""
@@ -92,9 +98,15 @@ def _send(number: int, block: Block, factors: np.ndarray, resting: Block) -> Sen
     """
     summary = {"gram": gram(factors)}
     for target, wanted in enumerate(block["routes"]):
-        letter = {"rows": factors if wanted.all() else factors[wanted], "summary": summary}
+        is_most = wanted.sum() >= NEARLY_ALL * len(wanted)
+        letter = {"rows": factors, "wanted": wanted} if is_most else {"rows": factors[wanted]}
         home = {"home": {"factors": factors} | resting} if target == number else {}
-        yield target, letter | home
+        yield target, letter | {"summary": summary} | home
+
+
+def _wanted_rows(letter: Block) -> np.ndarray:
+    wanted = letter.get("wanted")
+    return letter["rows"] if wanted is None or wanted.all() else letter["rows"][wanted]
 
 
 def _whole_gram(mail: list[Block]) -> np.ndarray:

@@ -5,18 +5,22 @@ Arrays are cut into small pieces, so the JVM's memory does not depend on the blo
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
+from prefspark.blocks.shelf import Shelf, take
 from prefspark.kernels.arrays import allocate
 
 PIECE_BYTES = 2**17  # Small enough to stay in the processor's cache through the JVM's copies.
 BATCH_BYTES = 2**21
 HELD_BYTES = 512 * 2**20
+SHELVED = -1  # The offset of a row whose data is the name of a file on the shelf.
 SPARSE = "#"  # Starts the names of the arrays that make up a sparse matrix.
 SCHEMA = pa.schema(
     [
@@ -31,12 +35,21 @@ SCHEMA = pa.schema(
 )
 
 
-def encode(blocks: Iterable[tuple[int, int, Block]]) -> Iterator[pa.RecordBatch]:
-    """Rows for each (number, sender, block)."""
+def encode(
+    blocks: Iterable[tuple[int, int, Block]], shelf: Shelf | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Rows for each (number, sender, block). An array that many receive is shelved once."""
+    shelved: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
     for number, sender, block in blocks:
         for name, array in _flatten(block):
             label = (number, sender, name, array.dtype.str, ",".join(map(str, array.shape)))
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            if shelf and len(data) > PIECE_BYTES:
+                known = (file for file, each in shelved.items() if each is array)
+                file = next(known, None) or shelf.put(data)
+                shelved[file] = array
+                yield _batch(label, SHELVED, np.frombuffer(file.encode(), np.uint8))
+                continue
             for start in range(0, max(len(data), 1), BATCH_BYTES):
                 yield _batch(label, start, data[start : start + BATCH_BYTES])
 
@@ -50,7 +63,9 @@ def _batch(label: tuple[Any, ...], start: int, data: np.ndarray) -> pa.RecordBat
     return pa.record_batch([*labels, start + cuts[:-1], pieces], SCHEMA)
 
 
-def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Block]]:
+def decode(
+    batches: Iterable[pa.RecordBatch], shelves: Path | None = None
+) -> dict[tuple[int, int], list[Block]]:
     """The blocks under each (number, input), from rows in any order with an `input` column.
 
     Past a limit, arrays are backed by files, so a task may receive more than its memory holds.
@@ -64,6 +79,9 @@ def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Bloc
             labels, batch["data"], strict=True
         ):
             arrays, data = flat[number, source, sender], np.frombuffer(piece.as_buffer(), np.uint8)
+            if shelves and offset == SHELVED:
+                arrays[name] = take(shelves, bytes(data).decode(), dtype, _shape(shape))
+                continue
             if name not in arrays:
                 arrays[name] = allocate(_shape(shape), dtype, max(HELD_BYTES - held, BATCH_BYTES))
                 held += arrays[name].nbytes

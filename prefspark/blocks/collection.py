@@ -49,6 +49,9 @@ class Blocks(ABC):
     def collect(self) -> list[Block]:
         """Bring the blocks to the caller. For summaries, never for ratings."""
 
+    def discard(self) -> None:  # noqa: B027
+        """Free what these blocks hold on disk. Only what was kept from them may be used again."""
+
     def gathered(self) -> Self:
         """All the blocks under number 0, for work that needs one task."""
         return self.everywhere(1)

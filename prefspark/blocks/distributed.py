@@ -1,5 +1,6 @@
 """Blocks as DataFrame rows: a join is one shuffle, and then a kernel under `mapInArrow`."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,6 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from prefspark.blocks import codec
 from prefspark.blocks.collection import Block, Blocks, Work
 from prefspark.blocks.placement import by_block, task_count
+from prefspark.blocks.shelf import Shelf
 from prefspark.kernels import compiled
 from prefspark.spark.workspace import Workspace
 
@@ -36,13 +38,18 @@ class SparkBlocks(Blocks):
     is_stored: bool = False
     # Maps cost no stage of their own: the task that receives a block applies them.
     maps: tuple[Callable[[Block], Block], ...] = ()
+    shelf: Shelf | None = None  # Where the large arrays are, if not in the rows.
 
     def join(self, work: Work, *others: Self) -> Self:
+        folder = self.workspace.shelves if self.count > 1 or self.shelf else None
+        return self._join(work, others, Shelf(folder, uuid.uuid4().hex) if folder else None)
+
+    def _join(self, work: Work, others: tuple[Self, ...], shelf: Shelf | None) -> Self:
         def send(number: int, *inputs: list[Block]) -> Iterator[pa.RecordBatch]:
-            return codec.encode((to, number, block) for to, block in work(number, *inputs))
+            return codec.encode(((to, number, block) for to, block in work(number, *inputs)), shelf)
 
         frame = self.table(send, codec.SCHEMA, *others)
-        return replace(self, frame=frame, is_stored=False, maps=())
+        return replace(self, frame=frame, is_stored=False, maps=(), shelf=shelf)
 
     def table(
         self, work: Callable[..., Iterable[pa.RecordBatch]], schema: pa.Schema, *others: Self
@@ -51,11 +58,11 @@ class SparkBlocks(Blocks):
         inputs = (self, *others)
         maps = [each.maps for each in inputs]
         tasks = task_count(self.count, self.block_mb, self.workspace.cores)
-        cores = self.workspace.cores_per_task(tasks)
+        cores, shelves = self.workspace.cores_per_task(tasks), self.workspace.shelves
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             compiled.threads.set(cores)
-            received = codec.decode(batches)
+            received = codec.decode(batches, shelves)
             for number in sorted({number for number, _ in received}):
                 groups = [received.pop((number, place), []) for place in range(len(maps))]
                 yield from work(number, *map(_apply, maps, groups))
@@ -84,20 +91,34 @@ class SparkBlocks(Blocks):
         return replace(source, frame=frame)
 
     def narrowed(self, count: int) -> Self:
-        """Only the blocks numbered below `count`."""
         return replace(self, frame=self.frame.where(f"block < {count}"), count=count)
 
-    def keep(self, name: str | None = None) -> Self:
-        """With a name, the blocks become a table of the run."""
-        if self.is_stored and not self.maps and name is None:
-            return self
-        source = self.join(_unchanged) if self.maps else self
-        frame = self.workspace.save(name, source.frame, **PARQUET_OPTIONS)
-        return replace(source, frame=frame, is_stored=True)
+    def keep(self) -> Self:
+        if self.maps:
+            return self.join(_unchanged).keep()
+        return self if self.is_stored else self._saved(None)
+
+    def store(self, name: str | None) -> Self:
+        """As `keep`, for blocks that outlast the step. With a name, they are a table of the run."""
+        whole = self._join(_unchanged, (), None) if self.maps or self.shelf else self
+        return whole if whole.is_stored and name is None else whole._saved(name)
+
+    def _saved(self, name: str | None) -> Self:
+        frame = self.workspace.save(name, self.frame, **PARQUET_OPTIONS)
+        return replace(self, frame=frame, is_stored=True)
+
+    def shelved(self) -> Self:
+        """Stored blocks that will be joined many times, taken out of their table once."""
+        return self.join(_unchanged).keep() if self.workspace.shelves and self.count > 1 else self
+
+    def discard(self) -> None:
+        if self.shelf:
+            self.shelf.clear()
 
     def collect(self) -> list[Block]:
         source = self.join(_unchanged) if self.maps else self
-        received = codec.decode(source.frame.withColumn("input", F.lit(0)).toArrow().to_batches())
+        rows = source.frame.withColumn("input", F.lit(0)).toArrow()
+        received = codec.decode(rows.to_batches(), self.workspace.shelves)
         return [block for key in sorted(received) for block in received[key]]
 
 

@@ -6,12 +6,12 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.layout import Layout
-from prefspark.kernels.arrays import from_lengths, stack_sparse, with_values
-from prefspark.kernels.cosine import nearest
+from prefspark.kernels.arrays import from_lengths, stack_sparse
+from prefspark.kernels.cosine import as_candidates, nearest
 from prefspark.kernels.top_k import TopK
 
 
@@ -55,51 +55,34 @@ class Matrix:
     def _find_neighbours(self, k: int, shrinkage: float) -> Blocks:
         layout = self.layout
 
+        def unite(_: int, blocks: list[Block]) -> Sent:
+            users = stack_sparse([block["columns"] for block in blocks])
+            yield 0, {"columns": users, "counts": sum(block["counts"] for block in blocks)}
+
         def find(number: int, own: list[Block], candidates: list[Block]) -> Sent:
             first, last = layout.item_bounds[number : number + 2]
             once = np.ones(last - first, np.int32)
             itself = from_lengths(once, np.arange(first, last, dtype=np.int32), once, layout.items)
-            others = (unpack_candidates(block) for block in candidates)
-            yield number, {"matrix": nearest(own[0]["matrix"], others, TopK(k, itself), shrinkage)}
+            yield number, {"matrix": nearest(own[0]["matrix"], candidates, TopK(k, itself), shrinkage)}
 
-        if layout.count == 1:  # The transposed items are the rows that we have.
-            candidates = self.rows.map(lambda block: _candidates(block["matrix"]))
-        else:
-            candidates = self.columns.map(lambda block: as_candidates(block["matrix"])).keep()
-        return self.columns.join(find, candidates.everywhere(layout.count))
-
-
-def as_candidates(vectors: csr_array) -> Block:
-    """Rows in the form in which others search them for neighbours."""
-    return _candidates(vectors.T.tocsr())
-
-
-def unpack_candidates(block: Block) -> tuple[csr_array, np.ndarray]:
-    return block["columns"], block["counts"]
-
-
-def _candidates(columns: csr_array) -> Block:
-    # Cosines ignore values, and one byte each is the least that a sparse matrix can carry.
-    return {
-        "columns": with_values(columns, np.ones(columns.nnz, np.int8)),
-        "counts": np.bincount(columns.indices, minlength=columns.shape[1]),
-    }
+        # Each rater's items are read as one run. Cut into blocks, they cost a cache miss each.
+        patterns = self.rows.map(lambda block: as_candidates(block["matrix"]))
+        if layout.count > 1:
+            patterns = patterns.keep().gathered().join(unite).keep()
+        return self.columns.join(find, patterns.everywhere(layout.count))
 
 
 def transpose(blocks: Blocks, column_bounds: tuple[int, ...]) -> Blocks:
     """Blocks {"matrix"} of rows to blocks of columns."""
 
     def cut(_: int, own: list[Block]) -> Sent:
-        matrix = own[0]["matrix"]
-        if len(column_bounds) == 2:
-            yield 0, {"matrix": matrix}
-            return
-        columns = matrix.T.tocsr()
+        columns = own[0]["matrix"].T.tocsr()
         for number, (first, last) in enumerate(pairwise(column_bounds)):
-            yield number, {"matrix": columns[first:last].T.tocsr()}
+            yield number, {"matrix": columns[first:last] if len(column_bounds) > 2 else columns}
 
-    def assemble(number: int, tiles: list[Block]) -> Sent:
-        yield number, {"matrix": stack_sparse([tile["matrix"] for tile in tiles]).T.tocsr()}
+    def assemble(number: int, own: list[Block]) -> Sent:
+        tiles = [tile["matrix"] for tile in own]
+        yield number, {"matrix": hstack(tiles, "csr") if len(tiles) > 1 else tiles[0]}
 
     return blocks.join(cut).join(assemble)
 

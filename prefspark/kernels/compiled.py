@@ -1,7 +1,7 @@
 """How kernels are compiled, and how they share a task's cores."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -40,6 +40,18 @@ def in_chunks(work: Callable[[int, int], Result], total: int, size: int) -> list
         return list(map(work, starts, stops))
     with ThreadPoolExecutor(threads.get()) as pool:
         return list(pool.map(work, starts, stops))
+
+
+def one_ahead(results: Iterator[Result]) -> Iterator[Result]:
+    """The same results. Given a spare core, each is made while the one before it is used."""
+    if threads.get() == 1:
+        yield from results
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, results, None)
+        while (result := coming.result()) is not None:
+            coming = pool.submit(next, results, None)
+            yield result
 
 
 def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:

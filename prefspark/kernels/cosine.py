@@ -2,27 +2,34 @@
 
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from prefspark.kernels.arrays import with_values
 from prefspark.kernels.compiled import in_chunks, kernel
 from prefspark.kernels.products import Product
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import TopK
 
 
+def as_candidates(columns: csr_array) -> dict[str, Any]:
+    """A matrix with one column for each candidate, in the form that `nearest` searches."""
+    # Cosines ignore values, and one byte each is the least that a sparse matrix can carry.
+    return {
+        "columns": with_values(columns, np.ones(columns.nnz, np.int8)),
+        "counts": np.bincount(columns.indices, minlength=columns.shape[1]),
+    }
+
+
 def nearest(
     vectors: csr_array,
-    candidates: Iterable[tuple[csr_array, np.ndarray]],
+    candidates: Iterable[dict[str, Any]],
     best: TopK,
     shrinkage: float,
 ) -> csr_array:
-    """The cosines of each vector's nearest candidates, most similar first.
-
-    Candidates come a block at a time and in order: a matrix with one column for each, and the
-    number of entries in each column.
-    """
+    """The cosines of each vector's nearest candidates, best first. Blocks come in order."""
     norms = np.sqrt(np.diff(vectors.indptr))
 
     def offer(shared: Product, others: np.ndarray, first: int, start: int, stop: int) -> None:
@@ -31,11 +38,12 @@ def nearest(
             best.offer(tile, first)
 
     first = 0
-    for block, counts in candidates:
+    for block in candidates:
+        columns, counts = block["columns"], block["counts"]
         # An empty column shares nothing, and 0 / 1 is safer than 0 / 0.
         others = np.sqrt(np.maximum(counts, 1))
-        if block.nnz:
-            shared = Product(vectors, block, counting=True)
+        if columns.nnz:
+            shared = Product(vectors, columns, counting=True)
             in_chunks(partial(offer, shared, others, first), len(norms), ROWS_PER_CHUNK)
         first += len(counts)
     return best.finish_sparse()

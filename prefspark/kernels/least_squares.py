@@ -1,12 +1,13 @@
 """One half-step of implicit ALS (Hu, Koren and Volinsky), by conjugate gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from prefspark.kernels.arrays import allocate, stack
+from prefspark.kernels.arrays import allocate
 from prefspark.kernels.compiled import in_chunks, kernel, pattern
 
 ROWS_PER_SOLVE = 512
@@ -37,17 +38,18 @@ def gram(factors: np.ndarray) -> np.ndarray:
     return sum(in_chunks(part, len(factors), ROWS_PER_PRODUCT), np.zeros(2 * factors.shape[1:]))
 
 
-def to_eigenbasis(pieces: Sequence[np.ndarray], whole_gram: np.ndarray) -> Opposite:
-    """`pieces` are the rows that will be needed; `whole_gram` is that of all rows."""
+def to_eigenbasis(pieces: Iterable[np.ndarray], count: int, whole_gram: np.ndarray) -> Opposite:
+    """`pieces` are the `count` rows that will be needed; `whole_gram` is that of all rows."""
     spectrum, basis = np.linalg.eigh(whole_gram)
     basis = np.ascontiguousarray(basis[:, ::-1], np.float32)
-    rows = stack(pieces)
-    turned = allocate(rows.shape, np.float32)
-    in_chunks(
-        lambda start, stop: np.matmul(rows[start:stop], basis, out=turned[start:stop]),
-        len(rows),
-        ROWS_PER_PRODUCT,
-    )
+    turned, first = allocate((count, len(basis)), np.float32), 0
+
+    def turn(rows: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+        np.matmul(rows[start:stop], basis, out=out[start:stop])
+
+    for rows in pieces:
+        in_chunks(partial(turn, rows, turned[first:]), len(rows), ROWS_PER_PRODUCT)
+        first += len(rows)
     return Opposite(turned, np.maximum(spectrum[::-1], 0).astype(np.float32), basis)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
+from prefspark.kernels.arrays import allocate
 from prefspark.kernels.compiled import kernel, pattern
-from prefspark.kernels.tiles import Tile, column_numbers, dense_groups, dense_tile
+from prefspark.kernels.tiles import DENSE_CELLS, Tile, column_numbers, dense_groups, dense_tile
 
 # A row that adds up fewer terms than width / this is cheaper to track than to scan.
 SPARSE_ADVANTAGE = 8
@@ -20,7 +21,8 @@ class Product:
         self.width = right.shape[1]
         starts, columns = pattern(right)
         if self.width <= 2**16:  # The loop waits on memory, and this halves what it reads.
-            columns = columns.astype(np.uint16)
+            columns = allocate(columns.shape, np.uint16)
+            columns[:] = right.indices
         self._left = (*pattern(left), left.data)
         self._right = (starts, columns, None if counting else right.data)
         # Sums are made in double precision, so that their order does not show in the result.
@@ -35,11 +37,11 @@ class Product:
         """Each row whole in one tile, which is sparse or dense as suits the row."""
         terms = _count_terms(rows, *self._left[:2], self._right[0])
         is_light = terms * SPARSE_ADVANTAGE < self.width
-        if is_light.any():
-            starts, room = np.zeros(is_light.sum() + 1, np.int64), terms[is_light].sum()
-            tile = Tile(
-                rows[is_light], starts, np.empty(room, np.uint32), np.empty(room, "f"), False
-            )
+        light = np.flatnonzero(is_light)
+        cuts = np.flatnonzero(np.diff(np.cumsum(terms[light]) // DENSE_CELLS)) + 1
+        for group in filter(len, np.split(light, cuts)):
+            starts, room = np.zeros(len(group) + 1, np.int64), terms[group].sum()
+            tile = Tile(rows[group], starts, np.empty(room, np.uint32), np.empty(room, "f"), False)
             self._fill(tile)
             yield tile
         for group in dense_groups(rows[~is_light], self.width):

@@ -4,12 +4,16 @@ Each loop is sequential and has its own generator, so a seed gives one result. W
 `learn_items` off, a loop fits users to finished items: that is how users are folded in.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from prefspark.kernels.compiled import kernel
 
+DRAWS_PER_BATCH = 2**17
 
-@kernel()
+
+@kernel(forceinline=True)
 def _draw(state: np.ndarray, below: int) -> int:
     """A whole number under `below`, from the high bits of a 64-bit congruential generator."""
     state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -25,23 +29,39 @@ def _shuffled(state: np.ndarray, count: int) -> np.ndarray:
     return order
 
 
+def triples(
+    starts: np.ndarray, items: np.ndarray, width: int, draws: int, seed: int
+) -> Iterator[np.ndarray]:
+    """Batches of rows: a uniform user, one of their items and an unseen one.
+
+    Drawing takes as long as learning and does not depend on it, so the two can run side by side.
+    """
+    state = np.full(1, seed, np.uint64)
+    for done in range(0, draws, DRAWS_PER_BATCH):
+        yield _draw_triples(state, starts, items, width, min(DRAWS_PER_BATCH, draws - done))
+
+
 @kernel()
-def _draw_triple(
-    state: np.ndarray, starts: np.ndarray, items: np.ndarray, width: int
-) -> tuple[int, int, int]:
-    """A uniform user, one of their items and an unseen one; user -1 if they lack either."""
-    user = _draw(state, len(starts) - 1)
-    first, count = np.int64(starts[user]), np.int64(starts[user + 1]) - np.int64(starts[user])
-    if count == 0 or count == width:
-        return -1, 0, 0
-    # The n-th unseen item is n plus the number of seen items before it, found by bisection.
-    nth, low, span = _draw(state, width - count), 0, count
-    while span > 1:
-        half = span // 2
-        low += half * (np.int64(items[first + low + half]) - (low + half) <= nth)
-        span -= half
-    low += np.int64(items[first + low]) - low <= nth
-    return user, np.int64(items[first + _draw(state, count)]), nth + low  # type: ignore[return-value]
+def _draw_triples(
+    state: np.ndarray, starts: np.ndarray, items: np.ndarray, width: int, draws: int
+) -> np.ndarray:
+    drawn, found = np.empty((draws, 3), np.uint32), 0
+    for _ in range(draws):
+        user = _draw(state, len(starts) - 1)
+        first, count = np.int64(starts[user]), np.int64(starts[user + 1]) - np.int64(starts[user])
+        if count == 0 or count == width:
+            continue
+        # The n-th unseen item is n plus the number of seen items before it, found by bisection.
+        nth, low, span = _draw(state, width - count), 0, count
+        while span > 1:
+            half = span // 2
+            low += half * (np.int64(items[np.uint64(first + low + half)]) - (low + half) <= nth)
+            span -= half
+        low += np.int64(items[first + low]) - low <= nth
+        drawn[found, 0], drawn[found, 1] = user, items[first + _draw(state, count)]
+        drawn[found, 2] = nth + low
+        found += 1
+    return drawn[:found]
 
 
 @kernel(fastmath=True)
@@ -101,25 +121,19 @@ def fit_ratings(
 
 @kernel(fastmath=True)
 def fit_pairs(
-    starts: np.ndarray,
-    items: np.ndarray,
+    drawn: np.ndarray,
     users: np.ndarray,
     factors: np.ndarray,
     biases: np.ndarray,
-    draws: int,
     rate: float,
     penalty: float,
     unseen_penalty: float,
-    seed: int,
     learn_items: bool,
 ) -> None:
     """Make b_i + p_u . q_i higher for a user's items than for unseen ones."""
-    state = np.full(1, seed, np.uint64)
     decay, unseen_decay = np.float32(1 - rate * penalty), np.float32(1 - rate * unseen_penalty)
-    for _ in range(draws):
-        user, seen, unseen = _draw_triple(state, starts, items, len(factors))
-        if user < 0:
-            continue
+    for at in range(len(drawn)):
+        user, seen, unseen = drawn[at, 0], drawn[at, 1], drawn[at, 2]
         p, good, bad = users[user], factors[seen], factors[unseen]
         margin = biases[seen] - biases[unseen]
         for k in range(len(p)):
@@ -140,22 +154,18 @@ def fit_pairs(
 
 @kernel(fastmath=True)
 def fit_item_weights(
+    drawn: np.ndarray,
     starts: np.ndarray,
     items: np.ndarray,
     weights: np.ndarray,
-    draws: int,
     rate: float,
     penalty: float,
     unseen_penalty: float,
-    seed: int,
 ) -> None:
     """Make the sum of weights[i, j] over a user's items j higher for seen i than for unseen."""
-    state = np.full(1, seed, np.uint64)
     decay, unseen_decay = np.float32(1 - rate * penalty), np.float32(1 - rate * unseen_penalty)
-    for _ in range(draws):
-        user, seen, unseen = _draw_triple(state, starts, items, len(weights))
-        if user < 0:
-            continue
+    for at in range(len(drawn)):
+        user, seen, unseen = drawn[at, 0], drawn[at, 1], drawn[at, 2]
         own, good, bad = items[starts[user] : starts[user + 1]], weights[seen], weights[unseen]
         margin = np.float32(0)
         for item in own:

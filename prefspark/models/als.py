@@ -103,7 +103,7 @@ def fold_in(
     """Solve each user against finished item factors, so trained and new users fare alike."""
     whole_gram = gram(items)
     narrow, used = used_columns(signals)
-    users = solve(narrow, to_eigenbasis([items[used]], whole_gram), loss, penalties)
+    users = solve(narrow, to_eigenbasis([items[used]], len(used), whole_gram), loss, penalties)
 
     def explain(row: int, targets: np.ndarray) -> np.ndarray:
         """The user's factors are A^-1 sum(pull * y), so each rated y has its own term."""

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block, Blocks, Sent
-from prefspark.blocks.matrix import Matrix, as_candidates, transpose, unpack_candidates
+from prefspark.blocks.matrix import Matrix, transpose
 from prefspark.kernels.arrays import ones, row_entries, select_entries, stack_sparse
-from prefspark.kernels.cosine import nearest
+from prefspark.kernels.cosine import as_candidates, nearest
 from prefspark.kernels.products import Product, capped_product
 from prefspark.kernels.top_k import TopK
 from prefspark.models.base import Algorithm, Context, not_negative, positive
@@ -81,7 +81,7 @@ class UserKnn(Neighbours):
             context.require_memory(f"The rated neighbourhood of {users:,} users", 8192 * users)
 
         def store(number: int, own: list[Block]) -> Sent:
-            yield number, own[0] | {"candidates": as_candidates(own[0]["matrix"])}
+            yield number, own[0] | {"candidates": as_candidates(own[0]["matrix"].T.tocsr())}
 
         return signals.rows.join(store)
 
@@ -90,7 +90,7 @@ class UserKnn(Neighbours):
 
         def similar(vectors: csr_array, k: int) -> csr_array:
             nobody = csr_array((vectors.shape[0], trained.shape[0]))
-            candidates = (unpack_candidates(part["candidates"]) for part in parts)
+            candidates = (part["candidates"] for part in parts)
             return nearest(vectors, candidates, TopK(k, nobody), self.shrinkage)
 
         def explain(neighbours: csr_array, at: int, row: int, items: np.ndarray) -> np.ndarray:

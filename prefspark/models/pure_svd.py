@@ -31,7 +31,7 @@ class PureSvd(Algorithm):
 
     def fit(self, signals: Matrix, context: Context) -> Blocks:
         def singular_vectors(factors: np.ndarray, gram: np.ndarray) -> Block:
-            rows, spectrum, _ = to_eigenbasis([factors], gram)
+            rows, spectrum, _ = to_eigenbasis([factors], len(factors), gram)
             return {"factors": (rows * inverse_roots(spectrum))[:, : self.factors]}
 
         # Spare directions make the wanted ones converge much sooner.

@@ -30,7 +30,7 @@ class Ratings:
     layout: Layout
     # The settings that made the preferences, to score a part of the ratings again.
     borda_weights: tuple[float, float] = (1.0, 0.5)
-    _signals: dict[str, Matrix] = field(default_factory=dict, init=False)
+    _signals: dict[Signal, Matrix] = field(default_factory=dict, init=False)
     _neighbours: dict[float, tuple[int, Blocks]] = field(default_factory=dict, init=False)
 
     def signal(self, name: Signal) -> Matrix:
@@ -39,6 +39,10 @@ class Ratings:
             rows = self.histories.map(lambda each: {"matrix": signal_of(each, name, baseline)})
             self._signals[name] = Matrix(rows, self.layout, self._neighbours)
         return self._signals[name]
+
+    def item_neighbours(self, k: int, shrinkage: float) -> Blocks:
+        """They ignore values, so a signal that a model has already transposed will do."""
+        return self.signal(next(iter(self._signals), "binary")).item_neighbours(k, shrinkage)
 
     @cached_property
     def baseline(self) -> Block:

@@ -4,7 +4,7 @@ Only the items' side is kept. A user is fitted to it when scored, by the same de
 same ratings get the same list under any id.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.kernels import sgd
 from prefspark.kernels.arrays import ones
-from prefspark.kernels.compiled import in_chunks, pattern
+from prefspark.kernels.compiled import in_chunks, one_ahead, pattern
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.models.base import Algorithm, Context, not_negative, positive
 from prefspark.models.scorers import FactorProduct, ItemWeights, Scorer
@@ -92,6 +92,10 @@ class Pairwise(Algorithm):
     def _rates(self) -> tuple[float, float, float]:
         return self.rate, self.regularization, self.unseen_regularization
 
+    def _triples(self, matrix: csr_array, seed: int) -> Iterator[np.ndarray]:
+        draws = self.epochs * matrix.nnz
+        return one_ahead(sgd.triples(*pattern(matrix), matrix.shape[1], draws, seed))
+
 
 @dataclass(frozen=True)
 class BprFactors(Pairwise):
@@ -100,10 +104,9 @@ class BprFactors(Pairwise):
     def fit(self, signals: Matrix, context: Context) -> Blocks:
         def learn(matrix: csr_array, start: Callable[..., np.ndarray]) -> Block:
             users, items = (start(count, self.factors) for count in matrix.shape)
-            biases, draws = np.zeros(len(items), np.float32), self.epochs * matrix.nnz
-            sgd.fit_pairs(
-                *pattern(matrix), users, items, biases, draws, *self._rates, context.seed, True
-            )
+            biases = np.zeros(len(items), np.float32)
+            for drawn in self._triples(matrix, context.seed):
+                sgd.fit_pairs(drawn, users, items, biases, *self._rates, True)
             per_user = matrix.nnz / np.count_nonzero(np.diff(matrix.indptr))
             draws = round(min(self.epochs, FOLD_IN_EPOCHS) * per_user)
             return {"factors": items, "biases": biases, "draws": draws}
@@ -113,16 +116,14 @@ class BprFactors(Pairwise):
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
         (part,) = parts
-        starts, columns = pattern(signals)
-        users = _fold_in(
-            signals.shape[0],
-            self.factors,
-            lambda row, user: sgd.fit_pairs(
-                starts[row : row + 2], columns, user, part["factors"], part["biases"],
-                part["draws"], *self._rates, 0, False,
-            ),
-        )  # fmt: skip
-        return FactorProduct(_with_one(users), np.column_stack([part["factors"], part["biases"]]))
+        (starts, columns), items, biases = pattern(signals), part["factors"], part["biases"]
+
+        def fit(row: int, user: np.ndarray) -> None:
+            for drawn in sgd.triples(starts[row : row + 2], columns, len(items), part["draws"], 0):
+                sgd.fit_pairs(drawn, user, items, biases, *self._rates, False)
+
+        users = _fold_in(signals.shape[0], self.factors, fit)
+        return FactorProduct(_with_one(users), np.column_stack([items, biases]))
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,8 @@ class BprSlim(Pairwise):
         def learn(matrix: csr_array, start: Callable[..., np.ndarray]) -> Block:
             weights = start(items, items)
             np.fill_diagonal(weights, 0)
-            draws = self.epochs * matrix.nnz
-            sgd.fit_item_weights(*pattern(matrix), weights, draws, *self._rates, context.seed)
+            for drawn in self._triples(matrix, context.seed):
+                sgd.fit_item_weights(drawn, *pattern(matrix), weights, *self._rates)
             return {"weights": np.ascontiguousarray(weights.T)}
 
         return _in_one_task(f"SLIM on {items:,} items", signals, 2 * items**2, learn, context)

@@ -71,9 +71,8 @@ class Job:
                     self._repeat_published(spark, run, config, names)
                 else:
                     scratch = f"{run.folder}/_scratch/{self._lanes[0]}"
-                    self._work(
-                        Steps(run, config, inputs, Workspace(spark, run.folder, scratch)), names
-                    )
+                    workspace = Workspace.open(spark, run.folder, scratch)
+                    self._work(Steps(run, config, inputs, workspace), names)
         return run
 
     def _continues(self, config: Config) -> bool:
@@ -168,6 +167,7 @@ def _do(steps: Steps, name: str) -> None:
         with preferring(spark, SMALL_QUERIES):
             described = done.describe()
     finally:
+        steps.workspace.clear_shelves()
         with contextlib.suppress(Exception):  # Whatever stopped the step is the better error.
             run.output.files.delete(steps.workspace.scratch or "")
     with run.editing() as record:

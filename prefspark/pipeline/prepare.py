@@ -31,7 +31,7 @@ class Prepared:
     def ratings(self, config: Config) -> Ratings:
         assert self.histories is not None
         weights = config.preference.alpha, config.preference.beta
-        return Ratings(self.histories, self.layout, weights)
+        return Ratings(self.histories.shelved(), self.layout, weights)
 
     def numbered(self, frame: DataFrame) -> DataFrame:
         return self.users.encode(self.items.encode(frame))
@@ -76,7 +76,7 @@ def index(
                 workspace,
                 items.table,
             )
-            packing = pool.submit(packed.keep, name(RATING_BLOCKS))
+            packing = pool.submit(packed.store, name(RATING_BLOCKS))
         if is_stored:
             preferences = workspace.save("preferences", preferences)
     return Prepared(preferences, users, items, layout, packing.result() if packing else None)

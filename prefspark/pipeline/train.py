@@ -72,8 +72,7 @@ def _fit(
 
     def fit(ratings: Ratings) -> tuple[Blocks, Blocks]:
         parts = model.fit(ratings, shared)
-        signals = ratings.signal("binary")
-        return parts, signals.item_neighbours(wanted, shrinkage) if wanted else parts
+        return parts, ratings.item_neighbours(wanted, shrinkage) if wanted else parts
 
     def fit_whole(_: int, ratings: Ratings) -> Block:
         parts, neighbours = fit(ratings)
@@ -86,8 +85,8 @@ def _fit(
     )
     assert isinstance(parts, SparkBlocks)
     assert isinstance(neighbours, SparkBlocks)
-    parts = parts.keep(table)
-    return parts, parts.part("similar") if is_whole else neighbours
+    parts = parts.store(table)
+    return parts, parts.part("similar") if is_whole else neighbours.store(None)
 
 
 def _similar_rows(neighbours: SparkBlocks, bounds: tuple[int, ...]) -> DataFrame:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, cast
 
 from py4j.protocol import Py4JJavaError
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, SparkFiles
 from pyspark.errors import IllegalArgumentException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
@@ -43,6 +43,11 @@ def cluster(spark: SparkSession) -> Cluster:
     is_local = str(context.master).split("[")[0] == "local"
     task_cores = int(spark.conf.get("spark.task.cpus", "1") or 1)
     return Cluster(context.defaultParallelism, task_cores, is_local)
+
+
+def temporary_folder() -> str:
+    """On the disk that Spark shuffles to. Spark deletes it when the session ends."""
+    return SparkFiles.getRootDirectory()
 
 
 def task_progress() -> tuple[int, int]:

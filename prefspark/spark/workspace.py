@@ -1,10 +1,13 @@
 """Where a step keeps its tables: a folder, or else the session's own storage."""
 
 import contextlib
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 from pyspark.sql import DataFrame, DataFrameReader, Observation, SparkSession
 from pyspark.sql import functions as F
@@ -18,6 +21,17 @@ class Workspace:
     spark: SparkSession
     folder: str | None = None
     scratch: str | None = None
+    shelves: Path | None = None  # A folder that every task can reach on its own disk.
+
+    @classmethod
+    def open(cls, spark: SparkSession, folder: str | None, scratch: str | None) -> Self:
+        if not jvm.cluster(spark).is_local:
+            return cls(spark, folder, scratch)
+        return cls(spark, folder, scratch, Path(jvm.temporary_folder(), uuid.uuid4().hex))
+
+    def clear_shelves(self) -> None:
+        if self.shelves:
+            shutil.rmtree(self.shelves, ignore_errors=True)
 
     @property
     def cores(self) -> int:
