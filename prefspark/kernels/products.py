@@ -10,7 +10,7 @@ from prefspark.kernels.compiled import kernel, pattern
 from prefspark.kernels.tiles import DENSE_CELLS, Tile, column_numbers, dense_groups, dense_tile
 
 # A row that adds up fewer terms than width / this is cheaper to track than to scan.
-SPARSE_ADVANTAGE = 8
+SPARSE_ADVANTAGE = 4
 PANEL = 512  # Columns of a dense matrix that are visited together, to stay in cache.
 
 

@@ -1,4 +1,9 @@
-"""The one top-k and the one seen filter, for lists and for neighbours."""
+"""The one top-k and the one seen filter, for lists and for neighbours.
+
+A score and its column are packed into one *key*, which is lower for a better entry. Contenders
+gather in a buffer that is cut back to k when it fills. Unlike a heap, that needs no branch that
+depends on the scores.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,6 +13,7 @@ from prefspark.kernels.compiled import in_chunks, kernel, pattern
 from prefspark.kernels.tiles import ROWS_PER_CHUNK, Tile
 
 NOTHING = -1
+EMPTY = 0x7F800000 << 32  # The key of the score -inf in column NOTHING.
 STRIDE = 32
 
 
@@ -22,22 +28,23 @@ class TopK:
         height, self.width = seen.shape
         self.seen = pattern(seen)
         self.barred = np.zeros(self.width, bool) if allowed is None else ~allowed
-        # Each row is a heap with its worst entry first.
-        self.columns = np.full((height, max(min(k, self.width), 1)), NOTHING, np.int32)
-        self.scores = np.full(self.columns.shape, -np.inf, np.float32)
-
-    @property
-    def floor(self) -> np.ndarray:
-        """A live view of the score that each row's next entry has to reach."""
-        return self.scores[:, 0]
+        # A full row has its worst key last, and one that is not ends in EMPTY.
+        self.keys = np.full((height, max(min(k, self.width), 1)), EMPTY, np.int64)
+        self.floor = np.full(height, -np.inf, np.float32)  # What each row's next entry must reach.
 
     def offer(self, tile: Tile, first_column: int = 0) -> None:
-        _offer(*tile, first_column, *self.seen, self.barred.copy(), self.columns, self.scores)
+        _offer(*tile, first_column, *self.seen, self.barred.copy(), self.keys, self.floor)
 
     def finish(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Columns and scores, best first. Short rows end in NOTHING. Finish each row once."""
-        columns, scores = self.columns[rows], self.scores[rows]
-        in_chunks(lambda a, b: _sort(columns[a:b], scores[a:b]), len(columns), 8 * ROWS_PER_CHUNK)
+        keys = self.keys[rows]
+        columns, scores = np.empty(keys.shape, np.int32), np.empty(keys.shape, np.float32)
+
+        def unpack(start: int, stop: int) -> None:
+            keys[start:stop].sort()
+            _unpack(keys[start:stop], columns[start:stop], scores[start:stop])
+
+        in_chunks(unpack, len(keys), 8 * ROWS_PER_CHUNK)
         return columns, scores
 
     def finish_sparse(self) -> csr_array:
@@ -58,67 +65,94 @@ def _offer(
     seen_starts: np.ndarray,
     seen: np.ndarray,
     barred: np.ndarray,
-    best_columns: np.ndarray,
-    best_scores: np.ndarray,
+    best: np.ndarray,
+    floors: np.ndarray,
 ) -> None:
-    is_seen = np.zeros(len(barred), np.bool_)
+    k = best.shape[1]
+    buffer, places = np.empty(2 * (k + STRIDE), np.int64), np.empty(STRIDE, np.uint64)
     for place, row in enumerate(rows):
-        heap_columns, heap = best_columns[row], best_scores[row]
         own = seen[seen_starts[row] : seen_starts[row + 1]]
+        was_barred = barred[own]
         for column in own:
-            is_seen[column] = True
+            barred[column] = True
         scores = values[starts[place] : starts[place + 1]]
         where = columns if is_dense else columns[starts[place] : starts[place + 1]]
-        floor = heap[0]
+        floor, worst, size = floors[row], best[row, k - 1], np.uint64(0)
+        for key in best[row]:
+            buffer[size] = key
+            size += np.uint64(key != EMPTY)
         for start in range(0, len(scores), STRIDE):
-            # Most strides hold no contender, and this test of a whole stride vectorises.
-            if start + STRIDE <= len(scores):
-                contenders = np.int32(0)
-                for step in range(STRIDE):
-                    contenders += scores[np.uint64(start + step)] >= floor
-                if contenders == 0:
-                    continue
-            for at in range(np.uint64(start), np.uint64(min(start + STRIDE, len(scores)))):
-                score = scores[at]
-                if not score >= floor or score == 0:
-                    continue
-                column = np.int64(where[at]) + first_column
-                if is_seen[column] or barred[column]:
-                    continue
-                if score > floor or column < heap_columns[0]:
-                    _replace_worst(heap_columns, heap, len(heap), column, score)
-                    floor = heap[0]
-        for column in own:
-            is_seen[column] = False
+            for at in places[: _contenders(scores, start, floor, places)]:
+                column = np.uint64(where[at]) + np.uint64(first_column)
+                buffer[size] = key = _key(scores[at], column)
+                size += np.uint64((key < worst) & ~barred[column])
+            if size > len(buffer) - STRIDE:
+                worst, size = _keep_best(buffer, size, k), np.uint64(k)
+                floor = _score(worst)
+        if size >= k:
+            floors[row] = _score(_keep_best(buffer, size, k))
+        for at in range(min(np.int64(size), k)):
+            best[row, at] = buffer[at]
+        for at, column in enumerate(own):
+            barred[column] = was_barred[at]
 
 
 @kernel(forceinline=True)
-def _replace_worst(
-    columns: np.ndarray, scores: np.ndarray, size: int, column: int, score: float
-) -> None:
-    parent, child = np.uint64(0), 1
-    while child < size:
-        # Unsigned indexes and no branch but the exit keep this loop short.
-        left, right = np.uint64(child), np.uint64(min(child + 1, size - 1))
-        child += _is_worse(scores[right], columns[right], scores[left], columns[left])
-        worst = np.uint64(child)
-        if not _is_worse(scores[worst], columns[worst], score, column):
-            break
-        columns[parent], scores[parent] = columns[worst], scores[worst]
-        parent, child = worst, 2 * child + 1
-    columns[parent], scores[parent] = column, score
-
-
-@kernel(forceinline=True)
-def _is_worse(score: float, column: int, other_score: float, other_column: int) -> bool:
-    return (score < other_score) | ((score == other_score) & (column > other_column))
+def _contenders(scores: np.ndarray, start: int, floor: float, places: np.ndarray) -> int:
+    """Fill `places` with those in a stride that reach the floor, and return how many there are."""
+    if start + STRIDE <= len(scores):
+        # Most strides hold none, and this test of a whole stride vectorises.
+        reached = np.int32(0)
+        for step in range(STRIDE):
+            reached += scores[np.uint64(start + step)] >= floor
+        if reached == 0:
+            return 0
+    count = 0
+    for at in range(np.uint64(start), np.uint64(min(start + STRIDE, len(scores)))):
+        places[np.uint64(count)] = at
+        count += (scores[at] >= floor) & (scores[at] != 0)
+    return count
 
 
 @kernel()
-def _sort(best_columns: np.ndarray, best_scores: np.ndarray) -> None:
-    for row in range(len(best_columns)):
-        columns, scores = best_columns[row], best_scores[row]
-        for last in range(len(columns) - 1, 0, -1):
-            column, score = np.int64(columns[last]), scores[last]
-            columns[last], scores[last] = columns[0], scores[0]
-            _replace_worst(columns, scores, last, column, score)
+def _keep_best(keys: np.ndarray, size: int, k: int) -> int:
+    """Quickselect: move the k lowest of the first `size` keys to the front, and return the kth."""
+    low, last = 0, np.int64(size) - 1
+    while low < last:
+        # A hashed pivot is safe on sorted input too.
+        chosen = low + ((((low + 31 * last) * 40503 & 0xFFFF) * (last - low)) >> 16)
+        pivot, keys[chosen], split = keys[chosen], keys[last], np.uint64(low)
+        for at in range(np.uint64(low), np.uint64(last)):
+            key = keys[at]
+            keys[at], keys[split] = keys[split], key
+            split += np.uint64(key < pivot)
+        keys[last], keys[split] = keys[split], pivot
+        if split <= k - 1:
+            low = np.int64(split) + 1
+        if split >= k - 1:
+            last = np.int64(split) - 1
+    return keys[k - 1]
+
+
+@kernel(forceinline=True)
+def _key(score: float, column: int) -> int:
+    return _reversed(np.int64(np.float32(score).view(np.int32))) << 32 | np.int64(column) + 1
+
+
+@kernel(forceinline=True)
+def _score(key: int) -> float:
+    bits = key >> 32
+    return np.int32(~bits if bits < 0 else bits | -(2**31)).view(np.float32)
+
+
+@kernel(forceinline=True)
+def _reversed(bits: int) -> int:
+    """A float's bits as a whole number that falls as the float rises."""
+    return ~bits if bits >= 0 else bits & (2**31 - 1)
+
+
+@kernel()
+def _unpack(keys: np.ndarray, columns: np.ndarray, scores: np.ndarray) -> None:
+    for row in range(len(keys)):
+        for at, key in enumerate(keys[row]):
+            columns[row, at], scores[row, at] = (key & 0xFFFFFFFF) - 1, _score(key)
