@@ -61,6 +61,7 @@ class SparkBlocks(Blocks):
         cores, shelves = self.workspace.cores_per_task(tasks), self.workspace.shelves
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            compiled.wake()
             compiled.threads.set(cores)
             received = codec.decode(batches, shelves)
             for number in sorted({number for number, _ in received}):

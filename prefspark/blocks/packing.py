@@ -8,14 +8,13 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from scipy.sparse import csr_array
 
 from prefspark.blocks import codec
 from prefspark.blocks.collection import Block
 from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
 from prefspark.blocks.placement import by_block, task_count
-from prefspark.kernels.arrays import with_values
+from prefspark.kernels.arrays import from_lengths, select_entries, with_values
 from prefspark.spark.workspace import Workspace
 
 IDS_PER_ROW = 4096
@@ -73,13 +72,16 @@ def pack(
 def _block(
     groups: pa.Table, names: list[str], ids: pa.Array | None, first: int, shape: tuple[int, int]
 ) -> Block:
+    groups = groups.sort_by("user")
     items = pc.list_flatten(groups["items"])
     columns = (items if ids is None else pc.index_in(items, ids).fill_null(-1)).to_numpy()
     sizes = pc.list_value_length(groups["items"]).to_numpy()
+    lengths = np.bincount(groups["user"].to_numpy() - first, sizes, shape[0]).astype(int)
     group = np.repeat(np.arange(len(groups), dtype=np.int32), sizes)
+    order = from_lengths(lengths, columns, group, shape[1])
     if (columns < 0).any():
-        group, columns = group[columns >= 0], columns[columns >= 0]
-    order = csr_array((group, ((groups["user"].to_numpy() - first)[group], columns)), shape=shape)
+        order = select_entries(order, columns >= 0)
+    order = order.tocsc().tocsr()  # Sorts each row by item, in linear time.
     block = {name: groups[name].to_numpy()[order.data] for name in names}
     return block | {"first": first, names[0]: with_values(order, block[names[0]])}
 

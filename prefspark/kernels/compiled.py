@@ -1,9 +1,11 @@
 """How kernels are compiled, and how they share a task's cores."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -60,7 +62,16 @@ def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
     return starts, matrix.indices.astype(np.int32, copy=False).view(np.uint32)
 
 
+@cache
+def wake() -> None:
+    """Start Numba, once in each process, and then hide the libraries from the collector.
+
+    Spark's workers collect garbage after each task, and would walk all their objects each time.
+    """
+    _first_kernel()
+    gc.freeze()
+
+
 @kernel()
-def wake() -> int:
-    """The first kernel that a process calls has to start Numba, which takes a moment."""
+def _first_kernel() -> int:
     return len(np.zeros(1))

@@ -1,47 +1,56 @@
 """Filling short and absent lists: from the user's topic's consensus first, then by popularity."""
 
-from pyspark.sql import DataFrame, Window
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
 from prefspark.errors import InputError
+from prefspark.pipeline.lists import Lister
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.rules import Rules
 from prefspark.progress import log
+from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import as_id
 
 
 def fallback_rows(
-    lists: DataFrame,
-    prepared: Prepared,
-    rules: Rules,
-    n: int,
-    picks: DataFrame | None,
-    topic: str | None,
+    lists: DataFrame, lister: Lister, picks: DataFrame | None, topic: str | None, workspace: Workspace
 ) -> DataFrame:
-    """The rows to add to `lists`. `picks` is the consensus, and `topic` the default one."""
+    """The rows to add to `lists`. `picks` is the consensus, and `topic` the default one.
+
+    Each user's offers and taken items are arrays in one row, so that no offer is shuffled.
+    """
+    prepared, rules, n = lister.prepared, lister.rules, lister.n
+    deepest = Observation()
     short = _short_users(lists, prepared, rules, n, topic)
-    popular = prepared.items.table.selectExpr(
-        "'' AS topic", "item_id", "double(ratings) AS score", "-ratings AS rank"
-    )
-    offers = _offers(short.withColumn("topic", F.lit("")), popular, rules, "item_popularity")
+    short = workspace.save(None, short.observe(deepest, F.max("depth").alias("depth")))
+    depth = deepest.get.get("depth") or 0
+    popular = prepared.items.table.selectExpr("item_id", "double(ratings) AS popularity")
+    popular = rules.allowed(popular).orderBy(F.desc("popularity"), "item_id").limit(depth)
+    popular = F.broadcast(popular)
+    users = short.join(_taken(short, lists, prepared, rules), "user_id", "left")
+    users = users.crossJoin(popular.agg(_in_order("-popularity").alias("popular")))
+    offers = "slice(popular, 1, depth)"
     if picks is not None:
-        picks = picks.withColumn("topic", F.col("topic").cast("string"))
-        offers = offers.union(_offers(short, picks, rules, "consensus"))
-    taken = lists.select("user_id", "item_id").union(
-        prepared.preferences.select("user_id", "item_id")
-    )
-    if rules.exclude is not None:
-        taken = taken.union(rules.exclude)
-    # "consensus" sorts before "item_popularity".
-    first_offer = F.min(F.struct("source", "place", "score")).alias("offer")
-    in_turn = Window.partitionBy("user_id").orderBy("offer")
-    return (
-        offers.join(taken.join(short, "user_id", "left_semi"), ["user_id", "item_id"], "left_anti")
-        .groupBy("user_id", "item_id", "listed")
-        .agg(first_offer)
-        .withColumn("rank", (F.col("listed") + F.row_number().over(in_turn)).cast("int"))
-        .where(F.col("rank") <= n)
-        .select("user_id", "item_id", "rank", "offer.score", "offer.source")
+        picks = rules.allowed(picks)
+        picked = picks.groupBy("topic").agg(_in_order("rank").alias("picked"))
+        users = users.join(picked, "topic", "left")
+        offers = f"concat(coalesce(slice(picked, 1, depth), array()), {offers})"
+    fresh = f"slice(array_except({offers}, coalesce(taken, array())), 1, {n} - listed)"
+    rows = users.selectExpr("user_id", "topic", "listed", f"posexplode({fresh}) AS (place, item_id)")
+    rows = rows.join(popular, "item_id", "left")
+    if picks is None:
+        rows = rows.withColumn("score", F.lit(None))
+    else:
+        best = picks.groupBy("topic", "item_id").agg(F.min_by("score", "rank").alias("score"))
+        rows = rows.join(best, ["topic", "item_id"], "left")
+    return rows.selectExpr(
+        "user_id",
+        "item_id",
+        "int(listed + place + 1) AS rank",
+        "coalesce(score, popularity) AS score",
+        "if(score IS NULL, 'item_popularity', 'consensus') AS source",
     )
 
 
@@ -87,17 +96,18 @@ def _short_users(
     return users.select(
         "user_id",
         F.coalesce("topic", F.lit(topic)).alias("topic"),
-        F.coalesce("listed", F.lit(0)).alias("listed"),
-        depth.alias("depth"),
+        F.coalesce("listed", F.lit(0)).cast("int").alias("listed"),
+        depth.cast("int").alias("depth"),
     ).where(F.col("listed") < n)
 
 
-def _offers(users: DataFrame, ranking: DataFrame, rules: Rules, source: str) -> DataFrame:
-    """Each user beside the first `depth` allowed items of their topic's ranking."""
-    in_order = Window.partitionBy("topic").orderBy("rank", "item_id")
-    placed = rules.allowed(ranking).withColumn("place", F.row_number().over(in_order))
-    return (
-        users.withColumn("place", F.expr("explode(sequence(1, int(depth)))"))
-        .join(placed, ["topic", "place"], "inner")
-        .select("user_id", "item_id", "listed", "place", "score", F.lit(source).alias("source"))
-    )
+def _taken(short: DataFrame, lists: DataFrame, prepared: Prepared, rules: Rules) -> DataFrame:
+    """For each short user, the array of items that are listed, rated or excluded."""
+    tables = [each for each in (lists, prepared.preferences, rules.exclude) if each is not None]
+    pairs = reduce(DataFrame.union, (each.select("user_id", "item_id") for each in tables))
+    own = pairs.join(short, "user_id", "left_semi")
+    return own.groupBy("user_id").agg(F.collect_list("item_id").alias("taken"))
+
+
+def _in_order(place: str) -> Column:
+    return F.expr(f"sort_array(collect_list(struct({place} AS place, item_id))).item_id")

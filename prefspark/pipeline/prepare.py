@@ -78,7 +78,10 @@ def index(
             )
             packing = pool.submit(packed.store, name(RATING_BLOCKS))
         if is_stored:
-            preferences = workspace.save("preferences", preferences)
+            # One block is packed by one task, which should not have to queue behind these.
+            spare = workspace.cores - 1 if packing and layout.count == 1 else 0
+            written = preferences.coalesce(spare) if spare else preferences
+            preferences = workspace.save("preferences", written)
     return Prepared(preferences, users, items, layout, packing.result() if packing else None)
 
 

@@ -32,7 +32,7 @@ def recommend(
     users = prepared.users.count if rules.users is None else rules.users.count()
     if listed == users * lister.n:
         return Recommended(lists, users, listed, 0)
-    more = fallback_rows(lists, prepared, rules, lister.n, picks, topic)
+    more = fallback_rows(lists, lister, picks, topic, workspace)
     table = workspace.append(RECOMMENDATIONS, lists, more)
     rows, users = table.agg(F.count("*"), F.count_if(F.col("rank") == 1)).collect()[0]
     return Recommended(table, users, rows, rows - listed)
