@@ -1,8 +1,9 @@
 """A full list for every wanted user."""
 
+from collections import Counter
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as F
 
 from prefspark.config.schema import Config
@@ -28,11 +29,14 @@ def recommend(
     picks = None
     if consensus is not None:
         picks, topic = usable_picks(consensus, prepared, rules, topic)
-    lists, listed = workspace.save_counted(RECOMMENDATIONS, lister.lists())
-    users = prepared.users.count if rules.users is None else rules.users.count()
-    if listed == users * lister.n:
-        return Recommended(lists, users, listed, 0)
-    more = fallback_rows(lists, lister, picks, topic, workspace)
-    table = workspace.append(RECOMMENDATIONS, lists, more)
-    rows, users = table.agg(F.count("*"), F.count_if(F.col("rank") == 1)).collect()[0]
-    return Recommended(table, users, rows, rows - listed)
+    own, added = Observation(), Observation()
+    sizes = F.count("*").alias("rows"), F.count_if(F.col("rank") == 1).alias("users")
+    table = workspace.save(RECOMMENDATIONS, lister.lists().observe(own, *sizes))
+    wanted = prepared.users.count if rules.users is None else rules.users.count()
+    counts, more = Counter(own.get), Counter[str]()
+    if counts["rows"] < wanted * lister.n:
+        rows = fallback_rows(table, lister, picks, topic, workspace)
+        table = workspace.append(RECOMMENDATIONS, table, rows.observe(added, *sizes))
+        more.update(added.get)
+    total = counts + more
+    return Recommended(table, total["users"], total["rows"], more["rows"])

@@ -21,6 +21,8 @@ FOR_EVERY_STEP = {
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(4 * 2**20),
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
+    # Even shares of the input keep every core busy to the end of a scan.
+    "spark.sql.files.maxPartitionBytes": str(16 * 2**20),
     # Partitions are small enough to group by hashing, which Spark gives up at 128 groups.
     "spark.sql.objectHashAggregate.sortBased.fallbackThreshold": "200000",
 }

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pyspark import StorageLevel
 from pyspark.sql import DataFrame, DataFrameReader, Observation, SparkSession
 from pyspark.sql import functions as F
 
@@ -34,6 +35,10 @@ class Workspace:
             shutil.rmtree(self.shelves, ignore_errors=True)
 
     @property
+    def is_local(self) -> bool:
+        return jvm.cluster(self.spark).is_local
+
+    @property
     def cores(self) -> int:
         cluster = jvm.cluster(self.spark)
         return max(cluster.cores // cluster.task_cores, 1)
@@ -50,6 +55,8 @@ class Workspace:
         """Compute the frame and cut its lineage. Without a name it lasts only for the step."""
         if self.folder is None:
             return frame.localCheckpoint()
+        if name is None and self.is_local:  # No executor can be lost, and Parquet is slower.
+            return frame.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
         path = f"{self.folder}/{name}" if name else f"{self.scratch}/{uuid.uuid4().hex}"
         frame.write.options(**options).parquet(path, mode="overwrite")
         return self._reader().schema(frame.schema).parquet(path)
@@ -73,8 +80,7 @@ class Workspace:
     def checkpoints(self) -> Iterator[None]:
         """MLlib's ALS overflows the stack after about 30 iterations without these."""
         with tempfile.TemporaryDirectory() as local:
-            is_local = jvm.cluster(self.spark).is_local
-            folder = self.scratch or (local if is_local else None)
+            folder = self.scratch or (local if self.is_local else None)
             with jvm.checkpoint_folder(self.spark, folder) if folder else contextlib.nullcontext():
                 yield
 

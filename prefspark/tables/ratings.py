@@ -50,13 +50,14 @@ def check(
     judged = _judge(table, settings, needs_times or needs_dates, needs_dates)
     summaries = F.count("*").alias("rows"), F.min("rating"), F.max("rating")
     with preferring(judged.sparkSession, SMALL_QUERIES):
-        groups = judged.groupBy("reason").agg(*summaries).collect()
+        # Spark's quick hash map takes no null key.
+        groups = judged.groupBy(F.expr("coalesce(reason, '') AS reason")).agg(*summaries).collect()
 
     def example(reason: str) -> str:
         return repr(judged.where(F.col("reason") == reason).head(1)[0].line[:200])
 
-    good = next((group for group in groups if group.reason is None), None)
-    bad = sorted((g for g in groups if g.reason not in (None, OUTSIDE)), key=lambda g: -g.rows)
+    good = next((group for group in groups if not group.reason), None)
+    bad = sorted((g for g in groups if g.reason not in ("", OUTSIDE)), key=lambda g: -g.rows)
     rejected, count = sum(group.rows for group in bad), good.rows if good else 0
     for group in bad:
         if group.reason in AMBIGUOUS:
