@@ -15,7 +15,11 @@ from prefspark.spark import class_archive, jvm
 SMALL_INPUT_BYTES = 4 * 2**20
 QUICK_JVM = (
     "-XX:+UseParallelGC",
-    "-Xms1g",
+    # Growing the heap and the class space costs full collections, and small pages cost faults.
+    "-XX:InitialRAMPercentage=100",
+    "-XX:MetaspaceSize=256m",
+    "-XX:+UseTransparentHugePages",
+    "-XX:+IgnoreUnrecognizedVMOptions",  # Only Linux has those pages.
     # On few cores the compiler competes with the job, so it does less, and for hotter code only.
     "-XX:MaxInlineLevel=6",
     "-XX:FreqInlineSize=100",
