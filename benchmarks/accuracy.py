@@ -96,6 +96,6 @@ def compare(spark, name):
 
 if __name__ == "__main__":
     inputs.WORK.mkdir(parents=True, exist_ok=True)
-    spark = session.start({"spark.sql.execution.arrow.pyspark.enabled": "true"})
+    spark = session.start({"spark.sql.execution.arrow.pyspark.enabled": "true"}, session.Workload())
     for each in sys.argv[1:] or SETS:
         compare(spark, each)

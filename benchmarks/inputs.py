@@ -14,6 +14,7 @@ GENERATED = {
     "100m": Catalogue(users=720_000, items=11_000, ratings_per_user=140, tastes=24, seed=2),
     "wide": Catalogue(users=250_000, items=40_000, ratings_per_user=40, tastes=100, seed=3),
 }
+TOPICS = {"lists": 100_000, "few-lists": 100}
 COLUMNS = ["user_id", "item_id", "rating", "timestamp"]
 TEXT = {
     "ml-latest-small": ("ratings.csv", {"header": 0}),
@@ -33,9 +34,9 @@ def path(name: str) -> Path:
             GENERATED[name].write(made)
         return made / "ratings"
     made = made.with_suffix(".parquet")
-    if name == "lists":
+    if name in TOPICS:
         if not made.exists():
-            _expert_lists().to_parquet(made, row_group_size=500_000)
+            _expert_lists(TOPICS[name]).to_parquet(made, row_group_size=500_000)
         return made
     public = Path(os.environ["PREFSPARK_DATA"]) / name
     if name not in TEXT:
@@ -47,7 +48,7 @@ def path(name: str) -> Path:
     return made
 
 
-def _expert_lists(topics=100_000, experts=10, length=10, shortlist=40) -> pd.DataFrame:
+def _expert_lists(topics, experts=10, length=10, shortlist=40) -> pd.DataFrame:
     random = np.random.default_rng(0)
     topic, expert, position = np.indices((topics, experts, length)).reshape(3, -1)
     picks = random.random((topics * experts, shortlist), "f").argsort(axis=1)[:, :length]

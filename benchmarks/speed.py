@@ -6,6 +6,7 @@ figures are added to results.json in the work folder, and the targets are printe
 
 import contextlib
 import fnmatch
+import itertools
 import json
 import os
 import shutil
@@ -18,40 +19,37 @@ import inputs
 from stopwatch import measure
 from targets import print_targets
 
-from prefspark.models.built_in import MODELS
-
 HERE, BIN = Path(__file__).parent, Path(sys.executable).parent
 OUTPUT, RESULTS = inputs.WORK / "output", inputs.WORK / "results.json"
 ENV = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
 SHORT = {"knn": "pref_item_knn", "als": "pref_als", "ease": "pref_ease", "bpr": "bpr_mf"}
 OWN_ENVIRONMENT = {"lenskit": ["lenskit==2025.*"], "replay": ["replay-rec[spark]"]}
-PEER_SECONDS = 1200  # A peer is stopped here, and its time is then a lower bound.
-PAIR = ("knn", "als")
+PEER_SECONDS = 900  # A peer is stopped here, and its time is then a lower bound.
+# Inputs, models or jobs, and programs: every combination in a line is a case.
+GRID = """
+ml-100k | copy | spark
+ml-100k | als | cli warmed submit api
+10m | borda | spark
+10m | knn als | cli implicit spark
+10m | als | warmed submit api
+book-crossing wide | knn als | cli implicit
+book-crossing | knn | nosimilar
+100m | knn als | cli
+10m | knn als | pinned1 pinned2
+10m | knn | workers1 workers2
+ml-1m | knn als | cli spark implicit lenskit replay
+ml-1m | ease bpr | cli implicit
+ml-1m | auto mllib_als | cli
+ml-100k 10m | every | api
+ml-100k | paper | cli
+ml-100k ml-1m | evaluate tune | cli submit api
+lists | group | spark
+few-lists lists | consensus | cli submit api
+"""
 CASES = [
-    "ml-100k/copy/spark",
-    *(f"ml-100k/als/{way}" for way in ("cli", "warmed", "submit", "api")),
-    *(
-        f"ml-1m/{m}/{way}"
-        for m in PAIR
-        for way in ("cli", "spark", "implicit", "lenskit", "replay")
-    ),
-    *(f"ml-1m/{m}/{way}" for m in ("ease", "bpr") for way in ("cli", "implicit")),
-    *(f"ml-1m/{m}/cli" for m in (*MODELS, "auto") if m not in SHORT.values()),
-    "ml-100k/paper/cli",
-    "ml-1m/evaluate/cli",
-    "10m/borda/spark",
-    *(f"10m/{m}/{way}" for m in PAIR for way in ("cli", "warmed", "implicit", "spark")),
-    *(f"10m/als/{way}" for way in ("submit", "api")),
-    *(f"10m/knn/workers{count}" for count in (1, 2)),
-    *(
-        f"{data}/{m}/{way}"
-        for data in ("wide", "book-crossing")
-        for m in PAIR
-        for way in ("cli", "implicit")
-    ),
-    *(f"100m/{m}/cli" for m in PAIR),
-    "lists/group/spark",
-    "lists/consensus/cli",
+    "/".join(case)
+    for line in GRID.strip().splitlines()
+    for case in itertools.product(*map(str.split, line.split("|")))
 ]
 
 
@@ -64,6 +62,8 @@ def job_arguments(data, model):
         job, options = "evaluate", ["--config", HERE.parent / "conf" / "paper.toml"]
     elif model == "evaluate":
         job, settings["evaluate.models"] = "evaluate", "pref_als"
+    elif model == "tune":
+        job, settings["tune.trials"] = "tune", 6
     else:
         settings |= {"recommend.model": SHORT.get(model, model), "models.bpr_mf.factors": 64}
     return job, [
@@ -76,19 +76,19 @@ def ours(command, env):
     figures = measure(command, env)
     (record,) = OUTPUT.glob("runs/*/run.json")
     seconds = json.loads(record.read_text())["seconds"]
-    work = sum(seconds.get(step, 0) for step in ("train", "recommend", "evaluate", "consensus"))
+    work = sum(value for step, value in seconds.items() if step not in ("prepare", "report"))
     return figures | seconds | {"work": work}
 
 
 @contextlib.contextmanager
-def cluster(workers):
+def cluster(workers, is_pinned):
+    """Unless it is pinned, a one-core worker runs its JVM and its Python on a core each."""
     env = ENV | {"SPARK_HOST": "127.0.0.1", "SPARK_MASTER_URL": "spark://127.0.0.1:17077"}
     env |= {"SPARK_WORKER_CORES": "1", "SPARK_WORKER_DIR": str(inputs.WORK / "workers")}
     entrypoint, quiet = HERE.parent / "docker" / "entrypoint.sh", subprocess.DEVNULL
-    roles = ["master"] + ["worker"] * workers
-    daemons = [
-        subprocess.Popen([entrypoint, role], env=env, stdout=quiet, stderr=quiet) for role in roles
-    ]
+    pins = [["taskset", "-c", str(core)] if is_pinned else [] for core in range(workers)]
+    commands = [[entrypoint, "master"], *([*pin, entrypoint, "worker"] for pin in pins)]
+    daemons = [subprocess.Popen(each, env=env, stdout=quiet, stderr=quiet) for each in commands]
     try:
         time.sleep(15)
         yield entrypoint, env
@@ -126,13 +126,16 @@ def run_case(case):
         command = [python, peers / f"with_{way}.py", model, source, *[OUTPUT] * (way == "replay")]
         return measure(command, ENV | {"PYSPARK_PYTHON": str(python)}, PEER_SECONDS)
     if way == "api":
-        return measure([sys.executable, HERE / "with_api.py", SHORT[model], source, OUTPUT], ENV)
+        what = SHORT.get(model, model)
+        return measure([sys.executable, HERE / "with_api.py", what, source, OUTPUT], ENV)
     job, arguments = job_arguments(data, model)
     if way == "submit":
         return ours([BIN / "spark-submit", HERE.parent / "jobs" / f"{job}.py", *arguments], ENV)
-    if way.startswith("workers"):
-        with cluster(int(way[-1])) as (entrypoint, env):
+    if way.startswith(("workers", "pinned")):
+        with cluster(int(way[-1]), way.startswith("pinned")) as (entrypoint, env):
             return ours([entrypoint, job, *arguments, "--set", "block_mb=64"], env)
+    if way == "nosimilar":
+        arguments += ["--set", "recommend.similar=0"]
     # "cli" is a plain installation. "warmed" is one after `prefspark warm-up`.
     env = ENV | {"XDG_CACHE_HOME": str(inputs.WORK / f"cache-{way}")}
     if way == "warmed" and not Path(env["XDG_CACHE_HOME"]).exists():

@@ -1,4 +1,7 @@
-"""prefspark's Python functions on a plain session: `python with_api.py MODEL INPUT OUTPUT`."""
+"""prefspark's Python functions on a plain session: `python with_api.py WHAT INPUT OUTPUT`.
+
+WHAT is a job, a model, or "every" for each model in turn. Prints the seconds as JSON.
+"""
 
 import json
 import os
@@ -8,18 +11,41 @@ import time
 from pyspark.sql import SparkSession
 
 import prefspark
+from prefspark.models.built_in import MODELS
+
+JOBS = {
+    "evaluate": lambda table: prefspark.evaluate(table, {"evaluate.models": "pref_als"}).metrics,
+    "tune": lambda table: prefspark.tune(table, {"tune.trials": 6}).trials,
+    "consensus": prefspark.consensus,
+}
+
+
+def seconds(make, target):
+    started = time.perf_counter()
+    make().write.mode("overwrite").parquet(target)
+    return time.perf_counter() - started
+
+
+def time_model(name, preferences, target):
+    config = {"recommend.model": name, "recommend.n": 25}
+    return seconds(lambda: prefspark.recommend(prefspark.train(preferences, config)), target)
+
+
+def figures(what, table, target):
+    if what in JOBS:
+        return {"work": seconds(lambda: JOBS[what](table), target)}
+    preferences = prefspark.prepare(table).preferences
+    if what != "every":
+        return {"work": time_model(what, preferences, target)}
+    time_model("item_popularity", preferences, target)  # The first also pays for starting up.
+    # MLlib's own time is in plain_spark.py, and on a large input it would dwarf the rest.
+    names = [name for name in (*MODELS, "auto") if name != "mllib_als"]
+    return {name: time_model(name, preferences, target) for name in names}
+
 
 if __name__ == "__main__":
-    model, source, target = sys.argv[1:]
+    what, source, target = sys.argv[1:]
     os.environ["PYSPARK_PYTHON"] = sys.executable
-    builder = SparkSession.builder.config("spark.driver.memory", "3g")
-    spark = (
-        builder.config("spark.driver.host", "127.0.0.1")
-        .config("spark.ui.enabled", False)
-        .getOrCreate()
-    )
-    preferences = prefspark.prepare(spark.read.parquet(source)).preferences
-    started = time.perf_counter()
-    trained = prefspark.train(preferences, {"recommend.model": model, "recommend.n": 25})
-    prefspark.recommend(trained).write.mode("overwrite").parquet(target)
-    print(json.dumps({"work": time.perf_counter() - started}))
+    settings = {"driver.memory": "3g", "driver.host": "127.0.0.1", "ui.enabled": False}
+    builder = SparkSession.builder.config(map={f"spark.{k}": v for k, v in settings.items()})
+    print(json.dumps(figures(what, builder.getOrCreate().read.parquet(source), target)))

@@ -6,7 +6,6 @@ so survive the loss of an executor.
 """
 
 import contextlib
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,13 +25,14 @@ from prefspark.pipeline.jobs import Job
 from prefspark.pipeline.lists import Lister
 from prefspark.pipeline.prepare import Prepared, index
 from prefspark.pipeline.rules import Rules
-from prefspark.spark.settings import FOR_EVERY_STEP, plain_errors, preferring
+from prefspark.spark.failures import plain_errors
+from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.spark.workspace import Workspace
+from prefspark.tables.columns import Input
 from prefspark.tables.preferences import score_levels, to_levels, to_preferences
 from prefspark.tables.ratings import check
-from prefspark.tables.reading import Input
 
-Settings = Mapping[str, Any] | None
+Options = Mapping[str, Any] | None
 
 
 class Preparation(NamedTuple):
@@ -63,7 +63,7 @@ class TrainedModel:
         return self.trained.similar_items
 
 
-def prepare(ratings: DataFrame, config: Settings = None) -> Preparation:
+def prepare(ratings: DataFrame, config: Options = None) -> Preparation:
     """Check the ratings, merge duplicates and add each one's Borda preference."""
     with _step(ratings, config) as (settings, workspace):
         checked = check(Input(ratings, "ratings", settings.ratings), settings.ratings)
@@ -72,7 +72,7 @@ def prepare(ratings: DataFrame, config: Settings = None) -> Preparation:
             return Preparation(to_preferences(levels), workspace.save(None, checked.rejected))
 
 
-def train(preferences: DataFrame, config: Settings = None) -> TrainedModel:
+def train(preferences: DataFrame, config: Options = None) -> TrainedModel:
     """Fit `recommend.model` on the preferences that `prepare` made."""
     with (
         _step(preferences, config) as (settings, workspace),
@@ -85,7 +85,7 @@ def train(preferences: DataFrame, config: Settings = None) -> TrainedModel:
 def recommend(
     model: TrainedModel,
     preferences: DataFrame | None = None,
-    config: Settings = None,
+    config: Options = None,
     consensus: DataFrame | None = None,
     **rules: DataFrame,
 ) -> DataFrame:
@@ -100,7 +100,7 @@ def recommend(
 def reasons(
     model: TrainedModel,
     preferences: DataFrame | None = None,
-    config: Settings = None,
+    config: Options = None,
     **rules: DataFrame,
 ) -> DataFrame:
     """The rated items behind each item that `recommend` lists: `recommend.reasons`, or three."""
@@ -110,14 +110,14 @@ def reasons(
         return workspace.save(None, lister.reasons(settings.recommend.reasons or 3))
 
 
-def consensus(lists: DataFrame, config: Settings = None) -> DataFrame:
+def consensus(lists: DataFrame, config: Options = None) -> DataFrame:
     """One ranking for each topic, from experts' ranked lists."""
     with _step(lists, config) as (settings, workspace):
         experts = Input(lists, "experts", settings.experts or ExpertsSource())
         return agree(experts, None, settings.consensus, workspace, None).table
 
 
-def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Settings = None) -> DataFrame:
+def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Options = None) -> DataFrame:
     """How close `consensus.method` and those in `consensus.compare` come to judges' rankings."""
     with _step(lists, merged({"consensus": {"reference": {}}}, nested(config))) as (
         settings,
@@ -133,7 +133,7 @@ def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Settings =
 
 def evaluate(
     ratings: DataFrame,
-    config: Settings = None,
+    config: Options = None,
     test: DataFrame | None = None,
     lists: Mapping[str, DataFrame] | None = None,
 ) -> Evaluation:
@@ -155,7 +155,7 @@ def evaluate(
         )
 
 
-def tune(ratings: DataFrame, config: Settings = None) -> Tuning:
+def tune(ratings: DataFrame, config: Options = None) -> Tuning:
     """Search on validation data. The winner is a row for `models.NAME`."""
     with _step(ratings, config) as (settings, workspace):
         result = tuning.tune(_rating_inputs(ratings, None, settings), settings, workspace)
@@ -164,7 +164,7 @@ def tune(ratings: DataFrame, config: Settings = None) -> Tuning:
 
 def run(
     spark: SparkSession,
-    config: Settings,
+    config: Options,
     job: str = "run",
     run_id: str | None = None,
     force: bool = False,
@@ -174,15 +174,14 @@ def run(
 
 
 @contextlib.contextmanager
-def _step(frame: DataFrame, config: Settings) -> Iterator[tuple[Config, Workspace]]:
+def _step(frame: DataFrame, config: Options) -> Iterator[tuple[Config, Workspace]]:
     settings, spark = validated(nested(config)), frame.sparkSession
     check_models(settings)
     # A rule that was silently ignored would do harm, and so would a model from another run.
     named = [key for key in settings.sources() if key.startswith(("recommend.", "evaluate."))]
     for key in named + ["recommend.from_run"] * bool(settings.recommend.from_run):
         raise InputError(f"{key} is for prefspark.run(). These functions take arguments instead.")
-    folder = f"{settings.output}/frames/{uuid.uuid4().hex}" if settings.output else None
-    workspace = Workspace.open(spark, folder, folder)
+    workspace = Workspace.for_frames(spark, settings.output)
     try:
         with plain_errors(), preferring(spark, FOR_EVERY_STEP):
             yield settings, workspace
@@ -194,7 +193,7 @@ def _step(frame: DataFrame, config: Settings) -> Iterator[tuple[Config, Workspac
 def _listing(
     model: TrainedModel,
     preferences: DataFrame | None,
-    config: Settings,
+    config: Options,
     rules: dict[str, DataFrame],
 ) -> Iterator[tuple[Lister, Config, Workspace]]:
     prepared = model.prepared

@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def spark(tmp_path_factory):
     warehouse = tmp_path_factory.mktemp("warehouse")
     own = {"spark.master": "local[2]", "spark.sql.warehouse.dir": str(warehouse)}
-    started = session.start(own, input_bytes=0)
+    started = session.start(own, session.Workload(is_small=True))
     yield started
     started.stop()
 

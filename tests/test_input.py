@@ -9,7 +9,8 @@ import samples
 
 from prefspark import InputError
 from prefspark.config.loading import validated
-from prefspark.spark.settings import FOR_EVERY_STEP, plain_errors, preferring
+from prefspark.spark.failures import plain_errors
+from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.preferences import score_levels, to_preferences
 from prefspark.tables.ratings import check

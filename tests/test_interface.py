@@ -10,10 +10,11 @@ import pytest
 import samples
 
 from prefspark import InputError
-from prefspark.cli.stored import StoredRun
+from prefspark.cli.show import show
 from prefspark.config.loading import _keys, read_settings, validated
 from prefspark.config.recommenders import check_models
 from prefspark.models.built_in import MODELS
+from prefspark.runs.stored import StoredRun
 
 ROOT = Path(__file__).parents[1]
 
@@ -122,10 +123,10 @@ def test_titles_stay_text_in_the_report_and_the_terminal(job, tmp_path, capsys):
     assert page.count("data:image/svg+xml") == 5
     stored = StoredRun.open(str(tmp_path / "out"), None)
     for table in ("recommendations", "metrics", "consensus"):
-        stored.show("3", table, None)
+        show(stored, "3", table)
     shown = capsys.readouterr().out
     assert "<script>[bold]=1+1\\x1b[31m" in shown
     assert "\x1b" not in shown
     assert "<b>$x^" in shown
     with pytest.raises(InputError, match="User nobody has no list"):
-        stored.show("nobody", None, None)
+        show(stored, "nobody")

@@ -1,5 +1,3 @@
-import weakref
-
 import literal
 import numpy as np
 import pytest
@@ -7,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from prefspark.blocks import codec
 from prefspark.kernels import arrays, sgd
 from prefspark.kernels.atop import add_atop
 from prefspark.kernels.borda import rescore
 from prefspark.kernels.compiled import pattern
-from prefspark.kernels.least_squares import Loss, gram, solve, to_eigenbasis
+from prefspark.kernels.eigenbasis import gram, to_eigenbasis
+from prefspark.kernels.least_squares import Loss, solve
 from prefspark.kernels.products import Product, times_dense
 from prefspark.kernels.tiles import column_numbers, dense_tile
 from prefspark.kernels.top_k import TopK
@@ -30,7 +28,7 @@ def found(best):
     return [[int(item) for item in row if item >= 0] for row in best.finish()[0]]
 
 
-@given(seeds, st.integers(1, 120), st.integers(1, 30))
+@given(seeds, st.integers(1, 900), st.integers(1, 90))
 def test_top_k_equals_a_stable_sort_whatever_the_order_of_tiles(seed, width, k):
     random, rows = np.random.default_rng(seed), np.arange(5)
     scores = random.integers(-3, 4, (5, width)).astype("f")
@@ -112,22 +110,6 @@ def test_pairwise_draws_cover_exactly_the_seen_and_the_unseen_items():
     assert sorted(set(draws[:, 2])) == [2, 3, 6, 7, 9]
 
 
-@pytest.mark.parametrize("held", [0, 2**30])
-def test_blocks_survive_the_codec_in_any_row_order(held, monkeypatch):
-    monkeypatch.setattr(codec, "HELD_BYTES", held)
-    large = np.arange(900_000, dtype="f").reshape(-1, 3)
-    zeros = csr_array((np.zeros(2, "f"), ([0, 1], [2, 0])), shape=(3, 4))
-    block = {"large": large, "inner": {"zeros": zeros, "text": "müller"}, "empty": np.zeros((0, 5))}
-    batches = [b.append_column("input", [0] * len(b)) for b in codec.encode([(3, 0, block)])]
-    (back,) = codec.decode(b.take(np.arange(len(b))[::-1]) for b in batches)[3, 0]
-    np.testing.assert_array_equal(back["large"], large)
-    assert (back["inner"]["text"], back["empty"].shape) == ("müller", (0, 5))
-    assert (back["inner"]["zeros"].indices.tolist(), back["inner"]["zeros"].shape) == (
-        [2, 0],
-        (3, 4),
-    )
-
-
 def test_large_arrays_are_stacked_on_disk(monkeypatch):
     monkeypatch.setattr(arrays, "LARGEST_IN_MEMORY", 10)
     stacked = arrays.stack([np.ones((3, 2)), np.zeros((1, 2))])
@@ -135,10 +117,10 @@ def test_large_arrays_are_stacked_on_disk(monkeypatch):
     assert stacked.sum(axis=1).tolist() == [2, 2, 2, 0]
 
 
-def test_encoding_keeps_no_hold_on_a_block():
-    """A worker encodes gigabytes over its life."""
-    array = np.ones(1000)
-    alive = weakref.ref(array)
-    list(codec.encode([(0, 0, {"array": array})]))
-    del array
-    assert alive() is None
+@given(st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1), seeds)
+def test_top_k_returns_any_float_exactly(values, seed):
+    scores = np.random.default_rng(seed).choice(np.array(values, "f"), (1, 500))
+    best = TopK(20, csr_array(scores.shape))
+    best.offer(dense_tile(np.arange(1), scores, column_numbers(500)))
+    expected = sorted(scores[scores != 0], reverse=True)[:20]
+    assert best.finish()[1][0].tolist() == expected + [-np.inf] * (20 - len(expected))

@@ -6,7 +6,7 @@ import pytest
 import samples
 
 from prefspark.evaluation.splits import Fold
-from prefspark.kernels.compiled import threads
+from prefspark.kernels.parallel import threads
 from prefspark.models.base import Context
 from prefspark.models.built_in import MODELS
 from prefspark.models.ranking import reason_rows

@@ -12,8 +12,8 @@ from prefspark.errors import SetupError
 from prefspark.runs import locks
 from prefspark.runs.output import Output
 from prefspark.runs.record import checked_run_id
+from prefspark.spark.failures import plain_errors
 from prefspark.spark.jvm import Files
-from prefspark.spark.settings import plain_errors
 
 DATA = samples.planted(40, 30, 8)
 SCHEDULED = "manual__2027-01-02T03:00:00+00:00"

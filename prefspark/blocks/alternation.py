@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix
 from prefspark.kernels.arrays import entry_rows, used_columns
-from prefspark.kernels.least_squares import Opposite, gram, to_eigenbasis
+from prefspark.kernels.eigenbasis import Opposite, gram, to_eigenbasis
 
 # A block's ratings, the opposite factors and its own last factors, to its new factors.
 Update = Callable[[csr_array, Opposite, np.ndarray | None], np.ndarray]

@@ -15,7 +15,7 @@ from prefspark.blocks import codec
 from prefspark.blocks.collection import Block, Blocks, Work
 from prefspark.blocks.placement import by_block, task_count
 from prefspark.blocks.shelf import Shelf
-from prefspark.kernels import compiled
+from prefspark.kernels import compiled, parallel
 from prefspark.spark.workspace import Workspace
 
 # Pieces are large and do not compress, and a reader holds one row group at a time.
@@ -62,7 +62,7 @@ class SparkBlocks(Blocks):
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             compiled.wake()
-            compiled.threads.set(cores)
+            parallel.threads.set(cores)
             received = codec.decode(batches, shelves)
             for number in sorted({number for number, _ in received}):
                 groups = [received.pop((number, place), []) for place in range(len(maps))]

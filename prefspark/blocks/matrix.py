@@ -14,6 +14,8 @@ from prefspark.kernels.arrays import from_lengths, stack_sparse
 from prefspark.kernels.cosine import as_candidates, nearest
 from prefspark.kernels.top_k import TopK
 
+RATINGS_PER_RANGE = 250_000_000  # A task that finds neighbours reads this many at a time.
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -55,21 +57,34 @@ class Matrix:
     def _find_neighbours(self, k: int, shrinkage: float) -> Blocks:
         layout = self.layout
 
-        def unite(_: int, blocks: list[Block]) -> Sent:
-            users = stack_sparse([block["columns"] for block in blocks])
-            yield 0, {"columns": users, "counts": sum(block["counts"] for block in blocks)}
-
         def find(number: int, own: list[Block], candidates: list[Block]) -> Sent:
             first, last = layout.item_bounds[number : number + 2]
             once = np.ones(last - first, np.int32)
             itself = from_lengths(once, np.arange(first, last, dtype=np.int32), once, layout.items)
-            yield number, {"matrix": nearest(own[0]["matrix"], candidates, TopK(k, itself), shrinkage)}
+            yield (
+                number,
+                {"matrix": nearest(own[0]["matrix"], candidates, TopK(k, itself), shrinkage)},
+            )
 
-        # Each rater's items are read as one run. Cut into blocks, they cost a cache miss each.
-        patterns = self.rows.map(lambda block: as_candidates(block["matrix"]))
-        if layout.count > 1:
-            patterns = patterns.keep().gathered().join(unite).keep()
-        return self.columns.join(find, patterns.everywhere(layout.count))
+        return self.columns.join(find, self._candidates().everywhere(layout.count))
+
+    def _candidates(self) -> Blocks:
+        """All users x a range of items. Each range costs a cache miss for each rating, so few."""
+        layout = self.layout
+        if layout.count == 1:
+            return self.rows.map(lambda block: as_candidates(block["matrix"]))
+        step = max(layout.count * RATINGS_PER_RANGE // max(layout.ratings, 1), 1)
+        bounds = (*layout.item_bounds[:-1:step], layout.items)
+
+        def cut(_: int, own: list[Block]) -> Sent:
+            for number, (first, last) in enumerate(pairwise(bounds)):
+                yield number, as_candidates(own[0]["matrix"][:, first:last])
+
+        def unite(number: int, tiles: list[Block]) -> Sent:
+            users = stack_sparse([tile["columns"] for tile in tiles])
+            yield number, {"columns": users, "counts": sum(tile["counts"] for tile in tiles)}
+
+        return self.rows.join(cut).join(unite).keep()
 
 
 def transpose(blocks: Blocks, column_bounds: tuple[int, ...]) -> Blocks:

@@ -48,13 +48,14 @@ def _step_job(name: str) -> Callable[..., None]:
             bool, typer.Option("--if-configured", help="Do nothing if the config lacks this step.")
         ] = False,
     ) -> None:
-        from prefspark.cli.launch import launch
         from prefspark.pipeline.plan import SECTIONS, configured
 
         settings = read_settings(config, assignments or ())
         if if_configured and name in SECTIONS and name not in configured(validated(settings)):
             log.info("%s: skipped, since the config has no [%s]", name, SECTIONS[name])
             return
+        from prefspark.cli.launch import launch
+
         launch(name, settings, run_id)
 
     return command
@@ -91,10 +92,11 @@ def show(
     topic: Annotated[str | None, typer.Option(help="Which topic's consensus to print.")] = None,
 ) -> None:
     """Print a user's list or a table of a run, without starting Spark."""
-    from prefspark.cli.stored import StoredRun
+    from prefspark.cli.show import show
+    from prefspark.runs.stored import StoredRun
 
     output = validated(read_settings(config, assignments or ())).output
-    StoredRun.open(output, run_id).show(user, table, topic)
+    show(StoredRun.open(output, run_id), user, table, topic)
 
 
 @app.command()

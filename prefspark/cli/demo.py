@@ -4,14 +4,16 @@ import os
 import tempfile
 from pathlib import Path
 
-from prefspark.cli.launch import launch, spark_for
-from prefspark.cli.stored import StoredRun
+from prefspark.cli.launch import launch
+from prefspark.cli.show import show
+from prefspark.cli.startup import spark_for
 from prefspark.config.loading import Settings, merged, validated
 from prefspark.demo.sample import BOOK_TOPIC, KNOWN_USER, NEW_USER, write_sample
 from prefspark.errors import InputError
 from prefspark.models.built_in import MODELS
 from prefspark.pipeline.jobs import Job
 from prefspark.progress import log
+from prefspark.runs.stored import StoredRun
 from prefspark.spark import class_archive
 
 MARK = ".prefspark-demo"
@@ -33,9 +35,9 @@ def run_demo(settings: Settings, run_id: str | None) -> None:
     launch("run", merged(write_sample(folder) | {"output": output}, settings), run_id)
     run = StoredRun.open(output, run_id)
     log.info("The report is %s/report.html", run.folder)
-    run.show(None, "consensus", BOOK_TOPIC)
-    run.show(str(NEW_USER), None, None)
-    run.show(str(KNOWN_USER), None, None)
+    show(run, topic=BOOK_TOPIC)
+    show(run, str(NEW_USER))
+    show(run, str(KNOWN_USER))
 
 
 def warm_up() -> None:
@@ -53,6 +55,6 @@ def warm_up() -> None:
             },
         }
         job = Job("run", merged(write_sample(folder / "input"), changes))
-        job.execute(spark_for(job.check()))
+        job.execute(spark_for(job, job.check()))
         log.info("Archiving the classes, which takes about a minute")
         log.info("Wrote %s", class_archive.build(folder / "classes"))

@@ -11,9 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from prefspark.progress import printable
-from prefspark.report.comparison import contests
+from prefspark.report.comparison import Row, contests
 
-Row = dict[str, Any]
 WIDTH_IN_A_FILE = 140
 SHOWN_TRIALS = 10
 SHOWN_METRICS = {"precision": "P", "recall": "R", "map": "MAP", "atop": "ATOP", "coverage": "cover"}

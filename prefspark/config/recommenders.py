@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from prefspark.auto.model import Auto
 from prefspark.config.loading import explained, nearest
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
-from prefspark.evaluation.auto import Auto
 from prefspark.models.base import Context
 from prefspark.models.built_in import ALGORITHMS, MODELS
 from prefspark.models.knn import ItemKnn

@@ -14,7 +14,7 @@ from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.evaluation.metrics import best_ranks, list_metrics
 from prefspark.kernels.arrays import entry_rows, select_entries
 from prefspark.kernels.atop import add_atop
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import NOTHING, TopK
 from prefspark.models.base import Context

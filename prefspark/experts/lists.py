@@ -11,9 +11,10 @@ from pyspark.sql import functions as F
 from prefspark.config.schema import Source
 from prefspark.errors import InputError
 from prefspark.progress import log
-from prefspark.spark.settings import refuse_sql
+from prefspark.spark.failures import refuse_sql
 from prefspark.tables import values
-from prefspark.tables.reading import MALFORMED, Input, format_of, quoted, read
+from prefspark.tables.columns import MALFORMED, Input, quoted
+from prefspark.tables.reading import format_of, read
 
 ONLY_TOPIC = "all"
 MOST_PREFLIB_ENTRIES = 20_000_000

@@ -4,7 +4,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from prefspark.experts.lists import placed, unfolded
-from prefspark.spark.settings import refuse_sql
+from prefspark.spark.failures import refuse_sql
 from prefspark.tables.lookups import as_id
 
 METRICS = ("precision", "fpr", "fnr", "mean_precision", "map", "mrr", "mae", "rmse", "msrcc")

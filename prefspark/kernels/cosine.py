@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.kernels.arrays import with_values
-from prefspark.kernels.compiled import in_chunks, kernel
+from prefspark.kernels.compiled import kernel
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.products import Product
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import TopK

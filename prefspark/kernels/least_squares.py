@@ -1,57 +1,20 @@
 """One half-step of implicit ALS (Hu, Koren and Volinsky), by conjugate gradients."""
 
-from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from prefspark.kernels.arrays import allocate
-from prefspark.kernels.compiled import in_chunks, kernel, pattern
+from prefspark.kernels.compiled import kernel, pattern
+from prefspark.kernels.eigenbasis import Opposite
+from prefspark.kernels.parallel import in_chunks
 
 ROWS_PER_SOLVE = 512
-ROWS_PER_PRODUCT = 4096
 EXACT_STEPS = 200
 USUAL_RANK = 64
 TOLERANCE = 1e-6  # The share of the first residual at which single precision has no more to give.
 SETTLED = 1e-5  # A guess this close to the best, as a share of its row's loss, gets one step only.
 NEGLIGIBLE = 1e-24  # A squared length below this would decay into slow subnormal numbers.
-
-
-class Opposite(NamedTuple):
-    """The factors that a half-step holds fixed, turned into the eigenbasis of their Gram matrix.
-
-    There the Gram matrix is the diagonal `spectrum`, largest first, which is cheap to apply and
-    makes a good preconditioner.
-    """
-
-    rows: np.ndarray
-    spectrum: np.ndarray
-    basis: np.ndarray
-
-
-def gram(factors: np.ndarray) -> np.ndarray:
-    def part(start: int, stop: int) -> np.ndarray:
-        rows = factors[start:stop].astype(np.float64)
-        return rows.T @ rows
-
-    return sum(in_chunks(part, len(factors), ROWS_PER_PRODUCT), np.zeros(2 * factors.shape[1:]))
-
-
-def to_eigenbasis(pieces: Iterable[np.ndarray], count: int, whole_gram: np.ndarray) -> Opposite:
-    """`pieces` are the `count` rows that will be needed; `whole_gram` is that of all rows."""
-    spectrum, basis = np.linalg.eigh(whole_gram)
-    basis = np.ascontiguousarray(basis[:, ::-1], np.float32)
-    turned, first = allocate((count, len(basis)), np.float32), 0
-
-    def turn(rows: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
-        np.matmul(rows[start:stop], basis, out=out[start:stop])
-
-    for rows in pieces:
-        in_chunks(partial(turn, rows, turned[first:]), len(rows), ROWS_PER_PRODUCT)
-        first += len(rows)
-    return Opposite(turned, np.maximum(spectrum[::-1], 0).astype(np.float32), basis)
 
 
 class Loss(NamedTuple):

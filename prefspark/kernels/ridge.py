@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from prefspark.errors import InputError
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.parallel import in_chunks
 
 STRIP = 512
 

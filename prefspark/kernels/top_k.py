@@ -9,7 +9,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.kernels.arrays import from_lengths
-from prefspark.kernels.compiled import in_chunks, kernel, pattern
+from prefspark.kernels.compiled import kernel, pattern
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import ROWS_PER_CHUNK, Tile
 
 NOTHING = -1

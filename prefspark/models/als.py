@@ -9,9 +9,10 @@ from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.kernels.arrays import row_entries, stack, used_columns, with_values
-from prefspark.kernels.least_squares import Loss, Opposite, gram, solve, to_eigenbasis
+from prefspark.kernels.eigenbasis import Opposite, gram, inverse_roots, to_eigenbasis
+from prefspark.kernels.least_squares import Loss, solve
 from prefspark.models.base import Algorithm, Context, not_negative, positive
-from prefspark.models.pure_svd import inverse_roots, subspace
+from prefspark.models.pure_svd import subspace
 from prefspark.models.scorers import FactorProduct, Scorer
 
 START_ITERATIONS = 2

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix
 from prefspark.kernels.arrays import entry_rows, with_values
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.products import Product
 from prefspark.kernels.ridge import item_weights
 from prefspark.kernels.tiles import ROWS_PER_CHUNK

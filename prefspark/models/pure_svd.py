@@ -10,15 +10,14 @@ from prefspark.blocks.alternation import Alternation
 from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.matrix import Matrix
 from prefspark.kernels.arrays import row_entries, stack
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.eigenbasis import Opposite, inverse_roots, to_eigenbasis
 from prefspark.kernels.hashing import uniform
-from prefspark.kernels.least_squares import ROWS_PER_SOLVE, Opposite, to_eigenbasis
+from prefspark.kernels.least_squares import ROWS_PER_SOLVE
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.products import times_dense
 from prefspark.models.base import Algorithm, Context, positive
 from prefspark.models.scorers import FactorProduct, Scorer
 
-# A direction with less than this share of the largest eigenvalue is rounding error.
-NULL_SHARE = 1e-10
 FEWEST_SPARE = 20
 
 
@@ -68,12 +67,6 @@ def subspace(
     for _ in range(2 * iterations + 1):
         state = state.step(project, forget=True)
     return state
-
-
-def inverse_roots(spectrum: np.ndarray) -> np.ndarray:
-    """The scales that make factors in their eigenbasis orthonormal; 0 for null directions."""
-    is_real = spectrum > NULL_SHARE * spectrum[0]
-    return (is_real / np.sqrt(np.where(is_real, spectrum, 1))).astype(np.float32)
 
 
 def multiply(matrix: csr_array, factors: np.ndarray) -> np.ndarray:

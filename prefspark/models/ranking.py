@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
 from prefspark.kernels.arrays import row_entries
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import NOTHING, TopK
 from prefspark.models.model import Recommender

@@ -16,7 +16,8 @@ from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.kernels import sgd
 from prefspark.kernels.arrays import ones
-from prefspark.kernels.compiled import in_chunks, one_ahead, pattern
+from prefspark.kernels.compiled import pattern
+from prefspark.kernels.parallel import in_chunks, one_ahead
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.models.base import Algorithm, Context, not_negative, positive
 from prefspark.models.scorers import FactorProduct, ItemWeights, Scorer

@@ -13,7 +13,7 @@ from prefspark.experts.owa import rank_items
 from prefspark.experts.weights import weighting
 from prefspark.spark.settings import partitions_for
 from prefspark.spark.workspace import Workspace
-from prefspark.tables.reading import Input
+from prefspark.tables.columns import Input
 
 METRICS = pa.schema({"method": pa.string(), "metric": pa.string(), "value": pa.float64()})
 

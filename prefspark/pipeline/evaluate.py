@@ -24,11 +24,11 @@ from prefspark.models.ratings import Ratings
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.splitting import checked_for, divide
 from prefspark.progress import log
-from prefspark.spark.settings import refuse_sql
+from prefspark.spark.failures import refuse_sql
 from prefspark.spark.workspace import Workspace
 from prefspark.tables import values
+from prefspark.tables.columns import Input
 from prefspark.tables.lookups import with_ids
-from prefspark.tables.reading import Input
 
 
 @dataclass(frozen=True)

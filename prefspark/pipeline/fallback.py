@@ -12,24 +12,29 @@ from prefspark.pipeline.rules import Rules
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.lookups import as_id
+from prefspark.tables.numbering import broadcast_if_small
 
 
 def fallback_rows(
-    lists: DataFrame, lister: Lister, picks: DataFrame | None, topic: str | None, workspace: Workspace
+    lists: DataFrame,
+    lister: Lister,
+    picks: DataFrame | None,
+    topic: str | None,
+    workspace: Workspace,
 ) -> DataFrame:
     """The rows to add to `lists`. `picks` is the consensus, and `topic` the default one.
 
     Each user's offers and taken items are arrays in one row, so that no offer is shuffled.
     """
     prepared, rules, n = lister.prepared, lister.rules, lister.n
-    deepest = Observation()
-    short = _short_users(lists, prepared, rules, n, topic)
-    short = workspace.save(None, short.observe(deepest, F.max("depth").alias("depth")))
-    depth = deepest.get.get("depth") or 0
+    sizes, short = Observation(), _short_users(lists, prepared, rules, n, topic)
+    short = short.observe(sizes, F.max("depth").alias("depth"), F.count("*").alias("users"))
+    short, depth = workspace.save(None, short), sizes.get.get("depth") or 0
+    who = broadcast_if_small(short.select("user_id"), sizes.get.get("users", 0))
     popular = prepared.items.table.selectExpr("item_id", "double(ratings) AS popularity")
     popular = rules.allowed(popular).orderBy(F.desc("popularity"), "item_id").limit(depth)
     popular = F.broadcast(popular)
-    users = short.join(_taken(short, lists, prepared, rules), "user_id", "left")
+    users = short.join(_taken(who, lists, prepared, rules), "user_id", "left")
     users = users.crossJoin(popular.agg(_in_order("-popularity").alias("popular")))
     offers = "slice(popular, 1, depth)"
     if picks is not None:
@@ -38,7 +43,9 @@ def fallback_rows(
         users = users.join(picked, "topic", "left")
         offers = f"concat(coalesce(slice(picked, 1, depth), array()), {offers})"
     fresh = f"slice(array_except({offers}, coalesce(taken, array())), 1, {n} - listed)"
-    rows = users.selectExpr("user_id", "topic", "listed", f"posexplode({fresh}) AS (place, item_id)")
+    rows = users.selectExpr(
+        "user_id", "topic", "listed", f"posexplode({fresh}) AS (place, item_id)"
+    )
     rows = rows.join(popular, "item_id", "left")
     if picks is None:
         rows = rows.withColumn("score", F.lit(None))
@@ -101,11 +108,11 @@ def _short_users(
     ).where(F.col("listed") < n)
 
 
-def _taken(short: DataFrame, lists: DataFrame, prepared: Prepared, rules: Rules) -> DataFrame:
-    """For each short user, the array of items that are listed, rated or excluded."""
+def _taken(users: DataFrame, lists: DataFrame, prepared: Prepared, rules: Rules) -> DataFrame:
+    """For each of the users, the array of items that are listed, rated or excluded."""
     tables = [each for each in (lists, prepared.preferences, rules.exclude) if each is not None]
     pairs = reduce(DataFrame.union, (each.select("user_id", "item_id") for each in tables))
-    own = pairs.join(short, "user_id", "left_semi")
+    own = pairs.join(users, "user_id", "left_semi")
     return own.groupBy("user_id").agg(F.collect_list("item_id").alias("taken"))
 
 

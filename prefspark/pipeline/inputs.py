@@ -9,7 +9,8 @@ from prefspark.errors import InputError
 from prefspark.experts.lists import open_lists
 from prefspark.pipeline import plan
 from prefspark.runs.output import Output
-from prefspark.tables.reading import Input, read
+from prefspark.tables.columns import Input
+from prefspark.tables.reading import read
 
 
 def open_inputs(

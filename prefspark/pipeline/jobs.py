@@ -1,30 +1,26 @@
-"""A job: claim a run, do its steps, record each, and publish."""
+"""A job: claim a run, do its steps, and publish."""
 
-import contextlib
-import importlib.metadata
-import platform
-import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.sql import SparkSession
 
-from prefspark import __version__
 from prefspark.config.loading import Settings, merged, validated
 from prefspark.config.recommenders import check_models
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
 from prefspark.pipeline import plan
 from prefspark.pipeline.inputs import open_inputs
+from prefspark.pipeline.recording import do_step, forget_steps, require_steps
 from prefspark.pipeline.steps import Steps
-from prefspark.progress import log, working
+from prefspark.progress import log
 from prefspark.report.page import write_report
 from prefspark.runs.output import LANES, Output, Run
 from prefspark.runs.publishing import publish
 from prefspark.runs.record import Record, checked_run_id, new_run_id
 from prefspark.spark import jvm
-from prefspark.spark.settings import FOR_EVERY_STEP, SMALL_QUERIES, plain_errors, preferring
-from prefspark.spark.workspace import Workspace
+from prefspark.spark.failures import plain_errors
+from prefspark.spark.settings import FOR_EVERY_STEP, preferring
+from prefspark.spark.workspace import SCRATCH, Workspace
 
 
 @dataclass(frozen=True)
@@ -70,8 +66,7 @@ class Job:
                 if run.is_published():
                     self._repeat_published(spark, run, config, names)
                 else:
-                    scratch = f"{run.folder}/_scratch/{self._lanes[0]}"
-                    workspace = Workspace.open(spark, run.folder, scratch)
+                    workspace = Workspace.for_job(spark, run.folder, self._lanes[0])
                     self._work(Steps(run, config, inputs, workspace), names)
         return run
 
@@ -100,14 +95,16 @@ class Job:
         if self.name == "publish":
             self._require_complete(run, config)
         else:
-            _require(run, plan.earlier(names[0]), config)
-            _forget(run, tuple(plan.STEPS) if self.name == "run" else plan.outdated_by(names[0]))
+            require_steps(run, plan.earlier(names[0]), config)
+            forget_steps(
+                run, tuple(plan.STEPS) if self.name == "run" else plan.outdated_by(names[0])
+            )
         for name in names:
-            _do(steps, name)
+            do_step(steps, name)
         if self.name not in plan.CHAIN:
             write_report(run)
         if self.name in ("run", "publish"):
-            run.delete("_scratch")
+            run.delete(SCRATCH)
             publish(steps.workspace.spark, run, config.publish, self.force)
         verb = "Published" if self.name in ("run", "publish") else "Wrote"
         log.info("%s %s", verb, run.folder.removeprefix("file:"))
@@ -115,10 +112,10 @@ class Job:
     def _require_complete(self, run: Run, config: Config) -> None:
         """Not even force publishes half-written lists."""
         steps = [step for step in plan.configured(config) if step != "tune"] or ["prepare"]
-        _require(
+        require_steps(
             run, [step for step in steps if step in plan.CHAIN], None if self.force else config
         )
-        _require(run, steps[:1] if self.force else steps, None)
+        require_steps(run, steps[:1] if self.force else steps, None)
 
     def _repeat_published(
         self, spark: SparkSession, run: Run, config: Config, names: list[str]
@@ -137,59 +134,3 @@ class Job:
             settings = merged({"publish": today["config"]["publish"]}, self.settings)
             publish(spark, run, validated(settings).publish, self.force)
         log.info("Run %s is %s", run.id, "current" if run.output.current() == run else "unchanged")
-
-
-def _require(run: Run, steps: Iterable[str], config: Config | None) -> None:
-    for step in steps:
-        if fault := plan.fault(run.record(), step, config):
-            raise InputError(f"Run {run.id} is incomplete: {fault}. Run {step} first.")
-
-
-def _forget(run: Run, steps: tuple[str, ...]) -> None:
-    """Unrecord the steps before touching their files, so that half of one never counts as done."""
-    is_new = run.record() is None
-    tables = [table for step in steps for table in plan.STEPS[step].leaves.split()]
-    with run.editing() as record:
-        for part, names in (("steps", steps), ("seconds", steps), ("rows", tables)):
-            record[part] = {key: value for key, value in record[part].items() if key not in names}
-    if not is_new:
-        run.output.files.delete(run.marker("refused"))
-        for table in tables:
-            run.delete(table)
-
-
-def _do(steps: Steps, name: str) -> None:
-    run, spark, started = steps.run, steps.workspace.spark, time.perf_counter()
-    try:
-        with working(name, jvm.task_progress):
-            done = getattr(steps, name)()
-        finished = time.perf_counter()
-        with preferring(spark, SMALL_QUERIES):
-            described = done.describe()
-    finally:
-        steps.workspace.clear_shelves()
-        with contextlib.suppress(Exception):  # Whatever stopped the step is the better error.
-            run.output.files.delete(steps.workspace.scratch or "")
-    with run.editing() as record:
-        given = steps.config.model_dump(mode="json", exclude_unset=True, exclude={"spark"})
-        record["steps"][name] = done.facts | {"report": described, "settings": given}
-        record["rows"] |= done.rows
-        seconds = record["seconds"]
-        seconds[name] = round(finished - started, 3)
-        seconds["report"] = round(seconds.get("report", 0) + time.perf_counter() - finished, 3)
-        _summarise(record, spark)
-
-
-def _summarise(record: Record, spark: SparkSession) -> None:
-    whole = validated(plan.inherited(record))
-    # [spark] may hold credentials, and says nothing of the results.
-    record["config"] = whole.model_dump(mode="json", exclude={"spark"})
-    record["versions"] = record["versions"] or {
-        "prefspark": __version__,
-        "python": platform.python_version(),
-        "spark": spark.version,
-        **{
-            name: importlib.metadata.version(name)
-            for name in ("numpy", "scipy", "numba", "pyarrow")
-        },
-    }

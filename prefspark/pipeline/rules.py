@@ -7,8 +7,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from prefspark.pipeline.prepare import Prepared
+from prefspark.tables.columns import Input
 from prefspark.tables.lookups import with_ids
-from prefspark.tables.reading import Input
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from prefspark.evaluation.splits import Fold, GivenN, Marked, Split
 from prefspark.pipeline.prepare import Prepared, index
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
+from prefspark.tables.columns import Input
 from prefspark.tables.lookups import as_id
 from prefspark.tables.preferences import merge_duplicates, score_levels, to_levels, to_preferences
 from prefspark.tables.quantile import quantile
 from prefspark.tables.ratings import Checked, check
-from prefspark.tables.reading import Input
 
 DEFAULT_TEST_USERS = 0.2
 

@@ -25,10 +25,10 @@ from prefspark.report import facts as report_facts
 from prefspark.report.facts import Facts
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
+from prefspark.tables.columns import Input
 from prefspark.tables.lookups import with_ids
 from prefspark.tables.preferences import score_levels
 from prefspark.tables.ratings import check
-from prefspark.tables.reading import Input
 
 TUNED_CONFIG = "tuned.toml"
 

@@ -19,7 +19,7 @@ from prefspark.evaluation.summary import Study, summarise
 from prefspark.pipeline.splitting import checked_for, divide
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
-from prefspark.tables.reading import Input
+from prefspark.tables.columns import Input
 
 if TYPE_CHECKING:
     import optuna

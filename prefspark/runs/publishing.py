@@ -10,7 +10,7 @@ from prefspark.errors import InputError, SetupError
 from prefspark.progress import log
 from prefspark.runs.output import Output, Run
 from prefspark.runs.record import CURRENT, RECORD, Record
-from prefspark.tables.reading import quoted
+from prefspark.tables.columns import quoted
 
 VIEWS = (
     "preferences", "recommendations", "similar_items", "reasons", "consensus",

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
+from typing import NamedTuple
 
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
@@ -11,8 +12,6 @@ from pyspark.sql import SparkSession
 from prefspark.errors import SetupError
 from prefspark.spark import class_archive, jvm
 
-# Below this much input, the JVM's optimising compiler costs more time than it wins back.
-SMALL_INPUT_BYTES = 4 * 2**20
 QUICK_JVM = (
     "-XX:+UseParallelGC",
     # Growing the heap and the class space costs full collections, and small pages cost faults.
@@ -49,19 +48,20 @@ LOCAL_MASTER = {
 }
 
 
-def start(
-    settings: dict[str, str],
-    input_bytes: int | None = None,
-    needs_catalog: bool = False,
-    shuffles_blocks: bool = False,
-) -> SparkSession:
-    """`input_bytes` is the size of the input, where that is known before Spark starts."""
+class Workload(NamedTuple):
+    """What is known of a job before Spark starts."""
+
+    is_small: bool = False
+    shuffles_blocks: bool = False
+
+
+def start(settings: dict[str, str], workload: Workload) -> SparkSession:
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if not is_submitted and not shutil.which(_java()):
         raise SetupError("Java was not found: install Java 17 or newer, such as openjdk-17-jre.")
     with tempfile.TemporaryFile() as errors:
         try:
-            conf = jvm.launch(_jvm_settings(input_bytes) | settings, errors)
+            conf = jvm.launch(_jvm_settings(workload) | settings, errors)
         except PySparkRuntimeError as error:
             errors.seek(0)
             said = " ".join(errors.read().decode(errors="replace").splitlines()[:3])
@@ -69,11 +69,9 @@ def start(
     defaults = ANY_MASTER | settings
     if conf.get("spark.master", "local").split("[")[0] == "local":
         # Blocks do not compress, and on one machine they cross no network.
-        compress = {"spark.shuffle.compress": str(not shuffles_blocks).lower()}
+        compress = {"spark.shuffle.compress": str(not workload.shuffles_blocks).lower()}
         defaults = LOCAL_MASTER | compress | defaults
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    if needs_catalog:
-        defaults.setdefault("spark.sql.catalogImplementation", "hive")
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     return SparkSession.builder.config(conf=conf).getOrCreate()
@@ -84,12 +82,12 @@ def _java() -> str:
     return os.path.join(home, "bin", "java") if home else "java"
 
 
-def _jvm_settings(input_bytes: int | None) -> dict[str, str]:
+def _jvm_settings(workload: Workload) -> dict[str, str]:
     """What has to be settled before the JVM starts. Python workers need memory beside it."""
     machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
     heap_mb = max(1024, min(machine_mb // 3, 1024 + 768 * (os.cpu_count() or 1)))
     options = [*QUICK_JVM, *class_archive.java_options()]
-    if input_bytes is not None and input_bytes < SMALL_INPUT_BYTES:
+    if workload.is_small:
         options.append("-XX:TieredStopAtLevel=1")
     return {
         "spark.driver.memory": f"{heap_mb}m",

@@ -16,6 +16,8 @@ from pyspark.sql import functions as F
 from prefspark.spark import jvm
 from prefspark.spark.settings import preferring, sized_for
 
+SCRATCH = "_scratch"
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -25,18 +27,19 @@ class Workspace:
     shelves: Path | None = None  # A folder that every task can reach on its own disk.
 
     @classmethod
-    def open(cls, spark: SparkSession, folder: str | None, scratch: str | None) -> Self:
-        if not jvm.cluster(spark).is_local:
-            return cls(spark, folder, scratch)
-        return cls(spark, folder, scratch, Path(jvm.temporary_folder(), uuid.uuid4().hex))
+    def for_job(cls, spark: SparkSession, folder: str, lane: str) -> Self:
+        """On one machine no executor can be lost, so a step's own tables need not be Parquet."""
+        shelves = _new_shelves(spark)
+        return cls(spark, folder, None if shelves else f"{folder}/{SCRATCH}/{lane}", shelves)
+
+    @classmethod
+    def for_frames(cls, spark: SparkSession, output: str | None) -> Self:
+        folder = f"{output}/frames/{uuid.uuid4().hex}" if output else None
+        return cls(spark, folder, folder, _new_shelves(spark))
 
     def clear_shelves(self) -> None:
         if self.shelves:
             shutil.rmtree(self.shelves, ignore_errors=True)
-
-    @property
-    def is_local(self) -> bool:
-        return jvm.cluster(self.spark).is_local
 
     @property
     def cores(self) -> int:
@@ -55,7 +58,7 @@ class Workspace:
         """Compute the frame and cut its lineage. Without a name it lasts only for the step."""
         if self.folder is None:
             return frame.localCheckpoint()
-        if name is None and self.is_local:  # No executor can be lost, and Parquet is slower.
+        if name is None and self.scratch is None:
             return frame.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
         path = f"{self.folder}/{name}" if name else f"{self.scratch}/{uuid.uuid4().hex}"
         frame.write.options(**options).parquet(path, mode="overwrite")
@@ -80,10 +83,14 @@ class Workspace:
     def checkpoints(self) -> Iterator[None]:
         """MLlib's ALS overflows the stack after about 30 iterations without these."""
         with tempfile.TemporaryDirectory() as local:
-            folder = self.scratch or (local if self.is_local else None)
+            folder = self.scratch or (local if jvm.cluster(self.spark).is_local else None)
             with jvm.checkpoint_folder(self.spark, folder) if folder else contextlib.nullcontext():
                 yield
 
     def _reader(self) -> DataFrameReader:
         # Our own paths are never patterns, whatever brackets the output folder has in its name.
         return self.spark.read.option("__globPaths__", "false")
+
+
+def _new_shelves(spark: SparkSession) -> Path | None:
+    return Path(jvm.temporary_folder(), uuid.uuid4().hex) if jvm.cluster(spark).is_local else None

@@ -2,9 +2,9 @@
 
 from pyspark.sql import DataFrame
 
-from prefspark.spark.settings import refuse_sql
+from prefspark.spark.failures import refuse_sql
 from prefspark.tables import values
-from prefspark.tables.reading import Input
+from prefspark.tables.columns import Input
 
 WHOLE_NUMBERS = ("tinyint", "smallint", "int", "bigint", "decimal")
 

@@ -51,7 +51,11 @@ class Numbers:
 
     def _lookup(self, id_name: str, number_name: str) -> DataFrame:
         lookup = self.table.selectExpr(f"{self.id} AS {id_name}", f"{self.side} AS {number_name}")
-        return F.broadcast(lookup) if self.count <= LARGEST_BROADCAST else lookup
+        return broadcast_if_small(lookup, self.count)
+
+
+def broadcast_if_small(ids: DataFrame, count: int) -> DataFrame:
+    return F.broadcast(ids) if count <= LARGEST_BROADCAST else ids
 
 
 def number(levels: DataFrame, side: str, workspace: Workspace, name: str | None) -> Numbers:

@@ -9,7 +9,7 @@ from prefspark.config.schema import RatingsSource
 from prefspark.errors import InputError
 from prefspark.spark.settings import SMALL_QUERIES, preferring
 from prefspark.tables import values
-from prefspark.tables.reading import MALFORMED, Input
+from prefspark.tables.columns import MALFORMED, Input
 
 OUTSIDE = "outside the date window"
 # Reasons that say that the whole file may be misread, so that no share of them is acceptable.

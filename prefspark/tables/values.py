@@ -1,6 +1,6 @@
 """SQL for reading ids, numbers and times out of a column of any type."""
 
-from prefspark.tables.reading import Input
+from prefspark.tables.columns import Input
 
 NAMED_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 # As epoch seconds, 1973 and 2200. A number outside these may be a spreadsheet's day or 20240131.

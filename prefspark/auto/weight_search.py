@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from prefspark.auto.blend import Blend
 from prefspark.evaluation.metrics import ndcg
-from prefspark.kernels.compiled import in_chunks
+from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import column_numbers, dense_groups, dense_tile
 from prefspark.kernels.top_k import NOTHING, TopK
-from prefspark.models.blend import Blend
 
 CUTOFF = 25
 EACH_MEMBER = 50  # The shortlist is every member's best this many.

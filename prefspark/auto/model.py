@@ -6,16 +6,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from prefspark.auto.blend import Blend
+from prefspark.auto.weight_search import Cases, ascend, shortlists
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.errors import InputError
 from prefspark.evaluation.measuring import is_relevant, lowest_relevant
 from prefspark.evaluation.splits import validation
-from prefspark.evaluation.weight_search import Cases, ascend, shortlists
 from prefspark.kernels.arrays import ones, select_entries
 from prefspark.kernels.hashing import uniform
 from prefspark.models.als import Als
 from prefspark.models.base import Context, positive
-from prefspark.models.blend import Blend
 from prefspark.models.ease import Ease
 from prefspark.models.knn import ItemKnn, UserKnn
 from prefspark.models.model import Model

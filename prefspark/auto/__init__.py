@@ -1,0 +1,1 @@
+"""`auto`: the recommender that blends several models, with weights that it finds itself."""
