@@ -55,7 +55,7 @@ def paper_table(ml100k):
 def test_the_table_of_lee_et_al(paper_table, name):
     expected, tolerance = (CHECKS[name], 0.012) if name in CHECKS else (PRINTED[name], 0.03)
     np.testing.assert_allclose(
-        paper_table.loc[name, "value"].sort_index(), expected, atol=tolerance
+        paper_table.sort_index().loc[name, "value"], expected, atol=tolerance
     )
 
 

@@ -118,7 +118,7 @@ def _contenders(scores: np.ndarray, start: int, floor: float, places: np.ndarray
 @kernel()
 def _keep_best(keys: np.ndarray, size: int, k: int) -> int:
     """Quickselect: move the k lowest of the first `size` keys to the front, and return the kth."""
-    low, last = 0, np.int64(size) - 1
+    low, last = np.int64(0), np.int64(size) - 1
     while low < last:
         # A hashed pivot is safe on sorted input too.
         chosen = low + ((((low + 31 * last) * 40503 & 0xFFFF) * (last - low)) >> 16)
@@ -143,7 +143,7 @@ def _key(score: float, column: int) -> int:
 @kernel(forceinline=True)
 def _score(key: int) -> float:
     bits = key >> 32
-    return np.int32(~bits if bits < 0 else bits | -(2**31)).view(np.float32)
+    return np.int32(~bits if bits < 0 else bits | -(2**31)).view(np.float32)  # type: ignore[return-value]
 
 
 @kernel(forceinline=True)
