@@ -82,11 +82,14 @@ def fit_ratings(
 
     z_u is the sum of `implicit` over the user's items, over the root of their count; an empty
     `implicit` leaves it out. A user's ratings are visited together. Each gives all their
-    implicit rows the same step, so the steps are added up and applied once.
+    implicit rows the same step, so the steps are added up in `moved` and applied once. Until
+    then p_u + z_u is kept as one vector, `taste`, which each step pushes once for each term.
     """
     state, rank = np.full(1, seed, np.uint64), factors.shape[1] - 1
-    z, moved = np.zeros(rank, np.float32), np.zeros(rank, np.float32)
+    work = np.zeros((3, rank), np.float32)
+    z, moved, taste = work[0], work[1], work[2]
     decay, has_implicit = np.float32(1 - rate * penalty), len(implicit) > 0
+    pushes = np.float32(1 + has_implicit)
     for _ in range(epochs):
         for user in _shuffled(state, len(users)):
             own, p = items[starts[user] : starts[user + 1]], users[user]
@@ -95,25 +98,30 @@ def fit_ratings(
             for item in own if has_implicit else own[:0]:
                 for k in range(rank):
                     z[k] += share * implicit[item, k]
+            for k in range(rank):
+                taste[k] = p[k] + z[k]
             for at in _shuffled(state, len(own)):
                 q = factors[own[at]]
                 error = targets[np.int64(starts[user]) + at] - p[rank] - q[rank]
                 for k in range(rank):
-                    error -= q[k] * (p[k] + z[k])
+                    error -= q[k] * taste[k]
                 step = np.float32(rate * error)
                 p[rank] = decay * p[rank] + step
                 if not learn_items:
                     for k in range(rank):
-                        p[k] = decay * p[k] + step * q[k]
+                        taste[k] = decay * (taste[k] - z[k]) + z[k] + step * q[k]
                     continue
                 q[rank] = decay * q[rank] + step
+                if has_implicit:
+                    for k in range(rank):
+                        moved[k] = decay * moved[k] + step * q[k]
                 for k in range(rank):
-                    push = step * q[k]
-                    q[k] = decay * q[k] + step * (p[k] + z[k])
-                    p[k] = decay * p[k] + push
-                    if has_implicit:
-                        z[k], moved[k] = decay * z[k] + push, decay * moved[k] + push
+                    before = q[k]
+                    q[k] = decay * before + step * taste[k]
+                    taste[k] = decay * taste[k] + pushes * step * before
             shrunk = np.float32(decay ** len(own))
+            for k in range(rank):
+                p[k] = taste[k] - (shrunk * z[k] + moved[k] if learn_items else z[k])
             for item in own if has_implicit and learn_items else own[:0]:
                 for k in range(rank):
                     implicit[item, k] = shrunk * implicit[item, k] + share * moved[k]
