@@ -13,7 +13,6 @@ ROWS_PER_SOLVE = 512
 EXACT_STEPS = 200
 USUAL_RANK = 64
 TOLERANCE = 1e-6  # The share of the first residual at which single precision has no more to give.
-SETTLED = 1e-5  # A guess this close to the best, as a share of its row's loss, gets one step only.
 NEGLIGIBLE = 1e-24  # A squared length below this would decay into slow subnormal numbers.
 
 
@@ -48,15 +47,13 @@ def solve(
     penalties = np.full(len(factors), penalty, np.float32)
     lengths = np.einsum("ij,ij->i", opposite.rows, opposite.rows)
     starts, columns = pattern(signals)
-    settled = 0.0 if guess is None else SETTLED
 
     def improve(start: int, stop: int) -> None:
         turned = factors[start:stop] if guess is None else guess[start:stop] @ opposite.basis
         own = slice(starts[start], starts[stop])
         _conjugate_gradients(
             starts[start : stop + 1] - starts[start], columns[own], *loss.terms(signals.data[own]),
-            opposite.rows, lengths, opposite.spectrum, penalties[start:stop], steps, settled,
-            turned,
+            opposite.rows, lengths, opposite.spectrum, penalties[start:stop], steps, turned,
         )  # fmt: skip
         factors[start:stop] = turned @ opposite.basis.T
 
@@ -75,7 +72,6 @@ def _conjugate_gradients(
     spectrum: np.ndarray,
     penalties: np.ndarray,
     steps: int,
-    settled: float,
     factors: np.ndarray,
 ) -> None:
     rank, zero, one = len(spectrum), np.float32(0), np.float32(1)
@@ -88,10 +84,9 @@ def _conjugate_gradients(
         extras = all_extras[starts[row] : starts[row + 1]]
         pulls = all_pulls[starts[row] : starts[row + 1]]
         # The preconditioner is the Gram matrix, stretched to have the trace of the true matrix.
-        extra = pull = zero
+        extra = zero
         for at in range(len(columns)):
             extra += extras[at] * lengths[columns[at]]
-            pull += pulls[at]
         stretch = one + extra / trace
         for k in range(rank):
             scale[k] = one / (stretch * spectrum[k] + penalty)
@@ -111,7 +106,7 @@ def _conjugate_gradients(
                 direction[k] = keep * direction[k] - scale[k] * gradient[k]
                 curved[k] = (spectrum[k] + penalty) * direction[k]
             # The last step needs its length but no new gradient, which is half the work.
-            curvature, is_last = zero, step == steps - 1 or size < settled * pull
+            curvature, is_last = zero, step == steps - 1
             if is_last:
                 curvature = _weighted_squares(columns, extras, opposite, direction)
             else:
@@ -122,8 +117,6 @@ def _conjugate_gradients(
             for k in range(rank):
                 x[k] += length * direction[k]
                 gradient[k] += length * curved[k]
-            if is_last:
-                break
         size = zero
         for k in range(rank):
             size += x[k] * x[k]

@@ -1,6 +1,7 @@
 """Implicit ALS: a rated pair has target 1 and confidence 1 + alpha * signal."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,7 +17,9 @@ from prefspark.models.pure_svd import subspace
 from prefspark.models.scorers import FactorProduct, Scorer
 
 START_ITERATIONS = 2
-GRADIENT_STEPS = 2
+# Under the scaled penalty, which is strong, a second gradient step gains almost nothing once the
+# factors have settled. Under a weak one it is worth up to 1% of the loss.
+SETTLING_HALF_STEPS = 8
 PENALTY_RANK = 64
 
 
@@ -46,19 +49,23 @@ class Als(Algorithm):
             scaled = scaled_penalty(np.sqrt(state.spectrum()), counts, signals.layout.users)
             penalty = self.regularization_scale * scaled
 
-        def improve(matrix: csr_array, opposite: Opposite, guess: np.ndarray | None) -> np.ndarray:
-            return solve(matrix, opposite, loss, penalty, guess, GRADIENT_STEPS)
+        def improve(
+            steps: int, matrix: csr_array, opposite: Opposite, guess: np.ndarray | None
+        ) -> np.ndarray:
+            return solve(matrix, opposite, loss, penalty, guess, steps)
 
         def begin(matrix: csr_array, opposite: Opposite, _: np.ndarray | None) -> np.ndarray:
             # Give the items half of each singular value's scale, as the best solution does.
             spectrum = opposite.spectrum[: self.factors]
             scale = np.sqrt(inverse_roots(spectrum) / np.float32(mean_confidence))
             rows, basis = opposite.rows[:, : len(scale)] * scale, np.eye(len(scale), dtype="f")
-            return improve(matrix, Opposite(rows, spectrum * scale**2, basis), None)
+            return improve(2, matrix, Opposite(rows, spectrum * scale**2, basis), None)
 
         state = state.step(begin, forget=True)
-        for _ in range(2 * self.iterations - 1):
-            state = state.step(improve)
+        is_strong = self.regularization is None and self.regularization_scale >= 1
+        for done in range(1, 2 * self.iterations):
+            is_settled = is_strong and done >= SETTLING_HALF_STEPS
+            state = state.step(partial(improve, 1 if is_settled else 2))
         return state.result(lambda factors, _: {"factors": factors, "penalty": penalty})
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
