@@ -8,6 +8,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
 
@@ -25,6 +28,23 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
         return compiled
 
     return compile_lazily
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, place: Any) -> Any:
+    """In a kernel: start to load the cache line of `array.flat[place]`, without waiting."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.gep(
+            context.make_array(array)(context, builder, values[0]).data, values[1:]
+        )
+        pointer, flag = cgutils.voidptr_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # To read, into every level of the cache, as data.
+        builder.call(function, [builder.bitcast(address, pointer), flag(0), flag(3), flag(1)])
+
+    return numba.void(array, numba.intp), generate
 
 
 def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
