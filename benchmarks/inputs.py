@@ -10,7 +10,7 @@ from prefspark.demo.catalogue import Catalogue
 
 WORK = Path(os.environ.get("PREFSPARK_WORK", Path(__file__).parent / "work"))
 GENERATED = {
-    "10m": Catalogue(users=72_000, items=11_000, ratings_per_user=140, tastes=24, seed=1),
+    "10m": Catalogue(users=72_000, items=11_000, ratings_per_user=140, tastes=24, seed=11),
     "100m": Catalogue(users=720_000, items=11_000, ratings_per_user=140, tastes=24, seed=2),
     "wide": Catalogue(users=250_000, items=40_000, ratings_per_user=40, tastes=100, seed=3),
 }

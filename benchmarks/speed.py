@@ -24,7 +24,7 @@ OUTPUT, RESULTS = inputs.WORK / "output", inputs.WORK / "results.json"
 ENV = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
 SHORT = {"knn": "pref_item_knn", "als": "pref_als", "ease": "pref_ease", "bpr": "bpr_mf"}
 OWN_ENVIRONMENT = {"lenskit": ["lenskit==2025.*"], "replay": ["replay-rec[spark]"]}
-PEER_SECONDS = 900  # A peer is stopped here, and its time is then a lower bound.
+PEER_SECONDS = 800  # A peer is stopped here, and its time is then a lower bound.
 # Inputs, models or jobs, and programs: every combination in a line is a case.
 GRID = """
 ml-100k | copy | spark
@@ -39,7 +39,7 @@ book-crossing | knn | nosimilar
 10m | knn | workers1 workers2
 ml-1m | knn als | cli spark implicit lenskit replay
 ml-1m | ease bpr | cli implicit
-ml-1m | auto mllib_als | cli
+ml-1m | auto bpr_slim mllib_als | cli
 ml-100k 10m | every | api
 ml-100k | paper | cli
 ml-100k ml-1m | evaluate tune | cli submit api

@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 import prefspark
 from prefspark.models.built_in import MODELS
 
+SLOW = ("bpr_slim", "mllib_als")  # Minutes each on a large input, so they are cases of their own.
 JOBS = {
     "evaluate": lambda table: prefspark.evaluate(table, {"evaluate.models": "pref_als"}).metrics,
     "tune": lambda table: prefspark.tune(table, {"tune.trials": 6}).trials,
@@ -38,8 +39,7 @@ def figures(what, table, target):
     if what != "every":
         return {"work": time_model(what, preferences, target)}
     time_model("item_popularity", preferences, target)  # The first also pays for starting up.
-    # MLlib's own time is in plain_spark.py, and on a large input it would dwarf the rest.
-    names = [name for name in (*MODELS, "auto") if name != "mllib_als"]
+    names = [name for name in (*MODELS, "auto") if name not in SLOW]
     return {name: time_model(name, preferences, target) for name in names}
 
 

@@ -30,10 +30,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     return compile_lazily
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, place: Any) -> Any:
-    """In a kernel: start to load the cache line of `array.flat[place]`, without waiting."""
-
+def _compile_prefetch(_: Any, array: Any, place: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.gep(
             context.make_array(array)(context, builder, values[0]).data, values[1:]
@@ -45,6 +42,10 @@ def prefetch(_: Any, array: Any, place: Any) -> Any:
         builder.call(function, [builder.bitcast(address, pointer), flag(0), flag(3), flag(1)])
 
     return numba.void(array, numba.intp), generate
+
+
+# prefetch(array, place), in a kernel, starts to load array.flat[place] and does not wait for it.
+prefetch: Callable[..., Any] = intrinsic(_compile_prefetch)
 
 
 def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:
