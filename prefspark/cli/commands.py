@@ -1,5 +1,7 @@
 """The commands and their options. Heavy imports wait until a command needs them."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable
@@ -117,6 +119,9 @@ def warm_up() -> None:
 
 def main(job: str | None = None) -> None:
     """Run the command line. With `job`, the arguments are that job's."""
+    # Most of the driver's objects are its libraries'. Walking them slows the start and the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log.addHandler(ConsoleHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

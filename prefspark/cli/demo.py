@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prefspark.cli.launch import launch
 from prefspark.cli.show import show
-from prefspark.cli.startup import spark_for
+from prefspark.cli.startup import Startup
 from prefspark.config.loading import Settings, merged, validated
 from prefspark.demo.sample import BOOK_TOPIC, KNOWN_USER, NEW_USER, write_sample
 from prefspark.errors import InputError
@@ -55,6 +55,6 @@ def warm_up() -> None:
             },
         }
         job = Job("run", merged(write_sample(folder / "input"), changes))
-        job.execute(spark_for(job, job.check()))
+        job.execute(Startup(job.name, job.check()).spark())
         log.info("Archiving the classes, which takes about a minute")
         log.info("Wrote %s", class_archive.build(folder / "classes"))

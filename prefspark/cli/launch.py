@@ -1,24 +1,29 @@
 """Running a job from the command line, and printing what it found."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 from prefspark.cli import printing
-from prefspark.cli.startup import (
-    spark_for,
-)
-from prefspark.config.loading import Settings
+from prefspark.cli.startup import Startup
+from prefspark.config.loading import Settings, validated
 from prefspark.errors import InputError
-from prefspark.pipeline.jobs import Job
+from prefspark.pipeline.plan import config_after
 from prefspark.runs.stored import StoredRun
 
 
 def launch(name: str, settings: Settings, run_id: str | None, force: bool = False) -> None:
-    job = Job(name, settings, run_id, force)
-    config = job.check()
+    config = validated(settings)
     if run_id:  # The session must suit the settings that the job inherits, such as a catalog.
         with contextlib.suppress(InputError):
-            config = job.config_after(StoredRun.open(config.output, run_id).record)
-    run = job.execute(spark_for(job, config))
+            config = config_after(name, settings, StoredRun.open(config.output, run_id).record)
+    startup = Startup(name, config, force)
+    with ThreadPoolExecutor(1) as background:
+        background.submit(startup.launch)  # If it fails, `spark` tries again and says why.
+        from prefspark.pipeline.jobs import Job
+
+        job = Job(name, settings, run_id, force)
+        job.check()
+    run = job.execute(startup.spark())
     steps = run.existing_record()["steps"]
     if name in ("run", "evaluate") and "evaluate" in steps:
         printing.metrics(run.small_table("metrics"), run.small_table("comparisons"))

@@ -6,56 +6,72 @@ import logging
 import math
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from prefspark.config.loading import dotted
-from prefspark.config.recommenders import recommender
 from prefspark.config.schema import Config
-from prefspark.pipeline.jobs import Job
 from prefspark.spark import jvm, session
 
 # Below this much input, the JVM's optimising compiler costs more time than it wins back.
 SMALL_INPUT_BYTES = 4 * 2**20
 
 
-def spark_for(job: Job, config: Config) -> SparkSession:
-    """The session is left to end with the process, which is quicker than stopping it."""
-    # These log each failed query as JSON, before the exception that we explain.
-    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
-        logging.getLogger(name).disabled = True
-    own = {
-        f"spark.{key.removeprefix('spark.')}": value
-        if isinstance(value, str)
-        else json.dumps(value)
-        for key, value in dotted(config.spark).items()
-    }
-    uses_kernels = config.engine == "blocks" and job.name not in ("consensus", "publish")
-    if _needs_catalog(job, config):
-        own.setdefault("spark.sql.catalogImplementation", "hive")
-    spark = session.start(own, _workload(config, uses_kernels))
-    if uses_kernels and jvm.cluster(spark).is_local:
-        threading.Thread(target=_wake_a_worker, args=[spark], daemon=True).start()
-    return spark
+@dataclass(frozen=True)
+class Startup:
+    """The JVM takes as long to launch as our libraries to import, so this file needs none."""
 
+    job: str
+    config: Config
+    force: bool = False
 
-def _needs_catalog(job: Job, config: Config) -> bool:
-    # A rollback may have views to move, whatever the old run says.
-    may_roll_back = job.name == "publish" and (job.force or "://" in (config.output or ""))
-    reads_tables = any(source.table for source in config.sources().values())
-    return may_roll_back or reads_tables or bool(config.publish.database)
+    def launch(self) -> None:
+        session.launch(self._settings, self._workload)
 
+    def spark(self) -> SparkSession:
+        """It is left to end with the process, which is quicker than stopping it."""
+        # These log each failed query as JSON, before the exception that we explain.
+        for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
+            logging.getLogger(name).disabled = True
+        catalog = {"spark.sql.catalogImplementation": "hive"} if self._needs_catalog else {}
+        spark = session.start(catalog | self._settings, self._workload)
+        if self._uses_kernels and jvm.cluster(spark).is_local:
+            threading.Thread(target=_wake_a_worker, args=[spark], daemon=True).start()
+        return spark
 
-def _workload(config: Config, uses_kernels: bool) -> session.Workload:
-    # Rating-level joins and MLlib keep the JVM busy, however small the input.
-    models = [config.recommend.model, *(config.evaluate.models if config.evaluate else ())]
-    if config.engine == "joins" or any(recommender(name, config).needs_spark for name in models):
-        return session.Workload()
-    sizes = [_local_bytes(source.path) for source in config.sources().values()]
-    is_small = bool(sizes) and sum(sizes) < SMALL_INPUT_BYTES
-    return session.Workload(is_small=is_small, shuffles_blocks=uses_kernels)
+    @property
+    def _settings(self) -> dict[str, str]:
+        given = dotted(self.config.spark).items()
+        texts = {key: each if isinstance(each, str) else json.dumps(each) for key, each in given}
+        return {f"spark.{key.removeprefix('spark.')}": text for key, text in texts.items()}
+
+    @property
+    def _uses_kernels(self) -> bool:
+        return self.config.engine == "blocks" and self.job not in ("consensus", "publish")
+
+    @property
+    def _needs_catalog(self) -> bool:
+        config = self.config
+        # A rollback may have views to move, whatever the old run says.
+        may_roll_back = self.job == "publish" and (self.force or "://" in (config.output or ""))
+        reads_tables = any(source.table for source in config.sources().values())
+        return may_roll_back or reads_tables or bool(config.publish.database)
+
+    @cached_property
+    def _workload(self) -> session.Workload:
+        config = self.config
+        models = [config.recommend.model, *(config.evaluate.models if config.evaluate else ())]
+        algorithms = [config.models.get(name, {}).get("algorithm", name) for name in models]
+        # Rating-level joins and MLlib keep the JVM busy, however small the input.
+        if config.engine == "joins" or "mllib_als" in algorithms:
+            return session.Workload()
+        sizes = [_local_bytes(source.path) for source in config.sources().values()]
+        is_small = bool(sizes) and sum(sizes) < SMALL_INPUT_BYTES
+        return session.Workload(is_small=is_small, shuffles_blocks=self._uses_kernels)
 
 
 def _wake_a_worker(spark: SparkSession) -> None:

@@ -46,18 +46,13 @@ class Job:
             raise InputError(f"{self.name} continues a run: name it with --run-id.")
         return config
 
-    def config_after(self, record: Record | None) -> Config:
-        """The job's settings, on top of those of the steps that it follows."""
-        follows = plan.STEPS if self.name == "publish" else plan.earlier(self.name)
-        return validated(merged(plan.inherited(record, follows) if record else {}, self.settings))
-
     def execute(self, spark: SparkSession) -> Run:
         given, files = self.check(), jvm.Files(spark)
         with plain_errors(), preferring(spark, FOR_EVERY_STEP):
             output = Output(files, files.qualify(given.output or "").rstrip("/"))
             run = output.run(self.run_id or new_run_id())
             record = run.existing_record() if self._continues(given) else run.record()
-            config = self.config_after(record)
+            config = plan.config_after(self.name, self.settings, record)
             check_models(config)
             names = self._steps(config, record)
             # Opening the inputs first means that a job with the wrong ones writes nothing at all.

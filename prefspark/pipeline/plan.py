@@ -94,6 +94,12 @@ def inherited(record: Record, steps: Iterable[str] = STEPS) -> Settings:
     return settings
 
 
+def config_after(job: str, settings: Settings, record: Record | None) -> Config:
+    """A job's settings, on top of those of the steps that it follows."""
+    follows = STEPS if job == "publish" else earlier(job)
+    return validated(merged(inherited(record, follows) if record else {}, settings))
+
+
 def fault(record: Record | None, step: str, config: Config | None) -> str | None:
     """Why the step cannot be built on: it has not finished, or had other settings than these."""
     if record is None or step not in record["steps"]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 from pyarrow.fs import FileSelector, FileSystem, FileType, LocalFileSystem
 
 from prefspark.errors import InputError
@@ -41,8 +40,10 @@ class StoredRun:
         known = {str(row["item_id"]): row["title"] for row in self.rows("titles", item_id=ids)}
         return {each: known.get(str(each)) or str(each) for each in ids}
 
-    def table(self, name: str) -> ds.Dataset:
-        return ds.dataset(f"{self.folder}/{name}", filesystem=self.files, format="parquet")
+    def table(self, name: str) -> Any:
+        from pyarrow.dataset import dataset  # It imports pandas, which is slow.
+
+        return dataset(f"{self.folder}/{name}", filesystem=self.files, format="parquet")
 
     def rows(self, name: str, **wanted: Any) -> list[Record]:
         """The rows whose columns have one of the wanted values, which may be given as text."""

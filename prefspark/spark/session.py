@@ -6,6 +6,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
@@ -45,6 +46,8 @@ LOCAL_MASTER = {
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.shuffle.checksum.enabled": "false",
     "spark.buffer.size": str(2**20),
+    # Every sort, aggregate and broadcast clears a whole page, which would otherwise be 64 MB.
+    "spark.buffer.pageSize": "2m",
 }
 
 
@@ -55,18 +58,22 @@ class Workload(NamedTuple):
     shuffles_blocks: bool = False
 
 
-def start(settings: dict[str, str], workload: Workload) -> SparkSession:
+def launch(settings: dict[str, str], workload: Workload) -> SparkConf:
+    """Start the JVM, unless it is running."""
     is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if not is_submitted and not shutil.which(_java()):
         raise SetupError("Java was not found: install Java 17 or newer, such as openjdk-17-jre.")
     with tempfile.TemporaryFile() as errors:
         try:
-            conf = jvm.launch(_jvm_settings(workload) | settings, errors)
+            return jvm.launch(_jvm_settings(workload) | settings, errors)
         except PySparkRuntimeError as error:
             errors.seek(0)
             said = " ".join(errors.read().decode(errors="replace").splitlines()[:3])
             raise SetupError(f"Spark did not start. It needs Java 17 or newer. {said}") from error
-    defaults = ANY_MASTER | settings
+
+
+def start(settings: dict[str, str], workload: Workload) -> SparkSession:
+    conf, defaults = launch(settings, workload), ANY_MASTER | settings
     if conf.get("spark.master", "local").split("[")[0] == "local":
         # Blocks do not compress, and on one machine they cross no network.
         compress = {"spark.shuffle.compress": str(not workload.shuffles_blocks).lower()}
