@@ -60,8 +60,7 @@ class Workload(NamedTuple):
 
 def launch(settings: dict[str, str], workload: Workload) -> SparkConf:
     """Start the JVM, unless it is running."""
-    is_submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    if not is_submitted and not shutil.which(_java()):
+    if not _is_submitted() and not shutil.which(_java()):
         raise SetupError("Java was not found: install Java 17 or newer, such as openjdk-17-jre.")
     with tempfile.TemporaryFile() as errors:
         try:
@@ -78,10 +77,16 @@ def start(settings: dict[str, str], workload: Workload) -> SparkSession:
         # Blocks do not compress, and on one machine they cross no network.
         compress = {"spark.shuffle.compress": str(not workload.shuffles_blocks).lower()}
         defaults = LOCAL_MASTER | compress | defaults
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        python = os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if python == sys.executable and not _is_submitted():
+            defaults.setdefault("spark.python.daemon.module", "prefspark.spark.daemon")
     for key, value in defaults.items():
         conf.setIfMissing(key, value)
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def _java() -> str:
