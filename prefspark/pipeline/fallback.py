@@ -35,14 +35,14 @@ def fallback_rows(
     popular = rules.allowed(popular).orderBy(F.desc("popularity"), "item_id").limit(depth)
     popular = F.broadcast(popular)
     users = short.join(_taken(who, lists, prepared, rules), "user_id", "left")
-    users = users.crossJoin(popular.agg(_in_order("-popularity").alias("popular")))
-    offers = "slice(popular, 1, depth)"
+    users = users.crossJoin(popular.agg(_in_order("-popularity").alias("offers")))
+    users = users.withColumn("offers", F.slice("offers", 1, "depth"))
     if picks is not None:
         picks = rules.allowed(picks)
         picked = picks.groupBy("topic").agg(_in_order("rank").alias("picked"))
-        users = users.join(picked, "topic", "left")
-        offers = f"concat(coalesce(slice(picked, 1, depth), array()), {offers})"
-    fresh = f"slice(array_except({offers}, coalesce(taken, array())), 1, {n} - listed)"
+        first = F.coalesce(F.slice("picked", 1, "depth"), F.array())
+        users = users.join(picked, "topic", "left").withColumn("offers", F.concat(first, "offers"))
+    fresh = f"slice(array_except(offers, coalesce(taken, array())), 1, {n} - listed)"
     rows = users.selectExpr(
         "user_id", "topic", "listed", f"posexplode({fresh}) AS (place, item_id)"
     )
