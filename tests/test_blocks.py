@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 import prefspark
 from prefspark.blocks import codec, matrix
 from prefspark.blocks.alternation import STEPS_BETWEEN_SAVES
-from prefspark.blocks.shelf import Shelf
+from prefspark.blocks.shelf import Shelf, shelves_in
 from prefspark.spark.workspace import Workspace
 
 
@@ -69,16 +69,30 @@ def test_neighbours_do_not_depend_on_the_ranges_searched(ratings_per_range, monk
     assert found.tolist() == literal.top(cosines, np.eye(len(cosines), dtype=bool), 4)
 
 
-def test_a_model_made_through_shelves_outlasts_them(spark, monkeypatch):
-    table, iterations, left = samples.planted(4000, 4000, 20), STEPS_BETWEEN_SAVES, []
-    clear = Workspace.clear_shelves
+@pytest.fixture
+def left(monkeypatch):
+    """The shelves that each step had not yet freed when it ended."""
+    found, clear = [], Workspace.clear_shelves
 
-    def clear_and_count(workspace):
-        left.append({file.name.split("-")[0] for file in workspace.shelves.glob("*")})
+    def count_and_clear(workspace):
+        found.append(shelves_in(workspace.shelves))
         clear(workspace)
         assert not workspace.shelves.exists()
 
-    monkeypatch.setattr(Workspace, "clear_shelves", clear_and_count)
+    monkeypatch.setattr(Workspace, "clear_shelves", count_and_clear)
+    return found
+
+
+def test_each_fold_frees_its_files(spark, left):
+    table = spark.createDataFrame(samples.planted(4000, 400, 40))
+    settings = {"models": "pref_item_knn", "folds": 3, "candidates": "all"}
+    result = prefspark.evaluate(table, {"block_mb": 3, "evaluate": settings})
+    assert 0 < len(left[-1]) <= 1 + 3, "only the ratings, and each fold's results"
+    assert result.user_metrics.select("fold").distinct().count() == 3
+
+
+def test_a_model_made_through_shelves_outlasts_them(spark, left):
+    table, iterations = samples.planted(4000, 4000, 20), STEPS_BETWEEN_SAVES
     config = {"block_mb": 2, "models.pref_als.iterations": iterations, "recommend.similar": 20}
     model = prefspark.train(prefspark.prepare(spark.createDataFrame(table)).preferences, config)
     assert 0 < len(left[-1]) < 2 * iterations, "the files of spent half-steps must go"

@@ -114,6 +114,11 @@ def test_short_lists_are_filled_by_popularity(job):
     assert run.lists()[0] == [1, 2, 3]
 
 
+def test_users_who_have_rated_everything_get_no_rows(job):
+    run = job({"ratings": samples.frame((user, item, 3) for user in range(3) for item in range(4))})
+    assert len(run["recommendations"]) == run.record["steps"]["recommend"]["users"] == 0
+
+
 @pytest.mark.parametrize("ids", [["007", "7", str(uuid.UUID(int=5)), "müller"], [2**40, -1, 0, 7]])
 def test_ids_come_back_as_given(job, ids):
     rows = [(user, ids[(n + step) % 4], step) for n, user in enumerate(ids) for step in range(3)]

@@ -36,7 +36,7 @@ MEMBERS = {
     "popularity": Model(Popularity(), "binary"),
 }
 PREDICTOR = "predicted_rating"
-MODELS = MEMBERS | {
+WEIGHED = MEMBERS | {
     PREDICTOR: Model(BiasedSvd(factors=32, epochs=40, regularization=0.1), "rating")
 }
 FIRST_GUESS = np.array([0.5, 0.75, 1, 0, 0, 0, 0.2], np.float32)
@@ -61,7 +61,7 @@ class Auto:
             ratings.histories.map(sample).keep(), ratings.layout, ratings.borda_weights
         )
         (choice,) = searched.in_tasks(lambda _, few: _search(few, context)).collect()
-        used = [name for name, each in zip(MODELS, choice["weights"].T, strict=True) if each.any()]
+        used = [name for name, each in zip(WEIGHED, choice["weights"].T, strict=True) if each.any()]
         fitted = _fit_all(used, ratings, context)
         names = list(fitted)
 
@@ -108,7 +108,7 @@ def _cases(training: Ratings, lowest: float, choice: Block, context: Context) ->
     if not len(rows):
         return []
     rows = np.sort(rows[np.argsort(uniform(context.seed, rows, 0))[:MOST_CASES]])
-    fitted = _fit_all(list(MODELS), training, context)
+    fitted = _fit_all(list(WEIGHED), training, context)
     members = {name: parts.collect() for name, parts in fitted.items()}
     blend = _blend(only_users(history, rows), members, choice)
     return shortlists(blend, np.arange(len(rows)), seen[rows], relevant[rows])
@@ -118,7 +118,7 @@ def _fit_all(names: list[str], ratings: Ratings, context: Context) -> dict[str, 
     fitted = {}
     for name in names:
         try:
-            fitted[name] = MODELS[name].fit(ratings, context).keep()
+            fitted[name] = WEIGHED[name].fit(ratings, context).keep()
         except InputError:  # The predictor needs one task, and a blend can do without it.
             if name != PREDICTOR:
                 raise
@@ -126,7 +126,7 @@ def _fit_all(names: list[str], ratings: Ratings, context: Context) -> dict[str, 
 
 
 def _blend(history: Block, members: dict[str, list[Block]], choice: Block) -> Blend:
-    scorers = {name: MODELS[name].scorer(history, parts) for name, parts in members.items()}
+    scorers = {name: WEIGHED[name].scorer(history, parts) for name, parts in members.items()}
     return Blend(
         {place: scorers[name] for place, name in enumerate(MEMBERS) if name in scorers},
         choice["weights"][_bands(np.diff(history["ratings"].indptr))],
@@ -151,7 +151,7 @@ def _describe(weights: np.ndarray) -> str:
     for band, own in enumerate(weights):
         if band == 0 or (own != weights[band - 1]).any():
             terms = [
-                f"{name} {weight:g}" for name, weight in zip(MODELS, own, strict=True) if weight
+                f"{name} {weight:g}" for name, weight in zip(WEIGHED, own, strict=True) if weight
             ]
             sentences.append(f"from {starts[band]} ratings: {', '.join(terms)}")
     return f"auto chose these weights for users with a history {'; '.join(sentences)}."

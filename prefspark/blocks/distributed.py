@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from prefspark.blocks import codec
 from prefspark.blocks.collection import Block, Blocks, Work
 from prefspark.blocks.placement import by_block, task_count
-from prefspark.blocks.shelf import Shelf
+from prefspark.blocks.shelf import Shelf, shelves_in
 from prefspark.kernels import compiled, parallel
 from prefspark.spark.workspace import Workspace
 
@@ -100,7 +100,7 @@ class SparkBlocks(Blocks):
         return self if self.is_stored else self._saved(None)
 
     def store(self, name: str | None) -> Self:
-        """As `keep`, for blocks that outlast the step. With a name, they are a table of the run."""
+        """As `keep`, with no array left on a shelf. With a name, this is a table of the run."""
         whole = self._join(_unchanged, (), None) if self.maps or self.shelf else self
         return whole if whole.is_stored and name is None else whole._saved(name)
 
@@ -115,6 +115,15 @@ class SparkBlocks(Blocks):
     def discard(self) -> None:
         if self.shelf:
             self.shelf.clear()
+
+    def tidily(self, work: Callable[[], list[Blocks]]) -> list[Blocks]:
+        if not (folder := self.workspace.shelves):
+            return work()
+        earlier, results = shelves_in(folder), work()
+        needed = {each.shelf for each in results if isinstance(each, SparkBlocks)}
+        for shelf in shelves_in(folder) - earlier - needed:
+            shelf.clear()
+        return results
 
     def collect(self) -> list[Block]:
         source = self.join(_unchanged) if self.maps else self

@@ -66,9 +66,9 @@ class Matrix:
                 {"matrix": nearest(own[0]["matrix"], candidates, TopK(k, itself), shrinkage)},
             )
 
-        return self.columns.join(find, self._candidates().everywhere(layout.count))
+        return self.columns.join(find, self._item_ranges().everywhere(layout.count))
 
-    def _candidates(self) -> Blocks:
+    def _item_ranges(self) -> Blocks:
         """All users x a range of items. Each range costs a cache miss for each rating, so few."""
         layout = self.layout
         if layout.count == 1:

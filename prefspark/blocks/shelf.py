@@ -29,6 +29,10 @@ class Shelf:
             file.unlink()
 
 
+def shelves_in(folder: Path) -> set[Shelf]:
+    return {Shelf(folder, file.name.partition("-")[0]) for file in folder.glob("*")}
+
+
 def take(folder: Path, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
     """Copy-on-write, since Numba would compile each kernel again for a read-only array."""
     return np.asarray(np.memmap(folder / Path(name).name, dtype, "c", shape=shape))

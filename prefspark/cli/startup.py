@@ -1,4 +1,7 @@
-"""Starting the Spark session that suits a job."""
+"""Starting the Spark session that suits a job.
+
+The JVM launches while the models and their libraries are imported, so this file imports neither.
+"""
 
 import contextlib
 import json
@@ -23,7 +26,7 @@ SMALL_INPUT_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class Startup:
-    """The JVM takes as long to launch as our libraries to import, so this file needs none."""
+    """The Spark settings that follow from a job's name and config."""
 
     job: str
     config: Config

@@ -8,7 +8,7 @@ from itertools import product
 from prefspark.blocks.collection import Block, Blocks
 from prefspark.evaluation.measuring import Examiner, Protocol
 from prefspark.evaluation.splits import Split
-from prefspark.evaluation.summary import result_name
+from prefspark.evaluation.summary import all_results, result_name
 from prefspark.models.base import Context
 from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
@@ -51,18 +51,16 @@ def run_study(
         if ratings.layout.count > 1 or isinstance(entrant, Blocks) or entrant.needs_spark:
             on_spark[place] = entrant
         else:
-            families[type(getattr(entrant, "algorithm", entrant) if is_small else None)][place] = (
-                entrant
-            )
+            family = getattr(entrant, "algorithm", entrant) if is_small else None
+            families[type(family)][place] = entrant
     tasks = list(product(range(len(splits)), families.values()))
 
     def run_task(task: int, whole: Ratings) -> Block:
-        found = (block for each in measure(whole, *tasks[task]) for block in each.collect())
-        return {name: result for block in found for name, result in block.items()}
+        return all_results([each.collect() for each in measure(whole, *tasks[task])])
 
     results = [ratings.in_tasks(run_task, len(tasks)).keep()] if tasks else []
     for split in range(len(splits)) if on_spark else ():
-        results += measure(ratings, split, on_spark)
+        results += ratings.histories.tidily(partial(measure, ratings, split, on_spark))
     return results
 
 

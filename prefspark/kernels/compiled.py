@@ -8,9 +8,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
 
@@ -28,24 +25,6 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
         return compiled
 
     return compile_lazily
-
-
-def _compile_prefetch(_: Any, array: Any, place: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.gep(
-            context.make_array(array)(context, builder, values[0]).data, values[1:]
-        )
-        pointer, flag = cgutils.voidptr_t, cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # To read, into every level of the cache, as data.
-        builder.call(function, [builder.bitcast(address, pointer), flag(0), flag(3), flag(1)])
-
-    return numba.void(array, numba.intp), generate
-
-
-# prefetch(array, place), in a kernel, starts to load array.flat[place] and does not wait for it.
-prefetch: Callable[..., Any] = intrinsic(_compile_prefetch)
 
 
 def pattern(matrix: csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from prefspark.kernels.compiled import kernel, pattern, prefetch
+from prefspark.kernels.compiled import kernel, pattern
 from prefspark.kernels.eigenbasis import Opposite
 from prefspark.kernels.parallel import in_chunks
+from prefspark.kernels.prefetch import prefetch
 
 ROWS_PER_SOLVE = 512
 EXACT_STEPS = 200

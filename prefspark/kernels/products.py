@@ -7,7 +7,15 @@ from scipy.sparse import csr_array
 
 from prefspark.kernels.arrays import allocate
 from prefspark.kernels.compiled import kernel, pattern
-from prefspark.kernels.tiles import DENSE_CELLS, Tile, column_numbers, dense_groups, dense_tile
+from prefspark.kernels.parallel import in_chunks
+from prefspark.kernels.tiles import (
+    DENSE_CELLS,
+    ROWS_PER_CHUNK,
+    Tile,
+    column_numbers,
+    dense_groups,
+    dense_tile,
+)
 
 # A row that adds up fewer terms than width / this is cheaper to track than to scan.
 SPARSE_ADVANTAGE = 4
@@ -180,3 +188,14 @@ def _times_dense(
                 a, wa = middles[rest], weights[rest]
                 for k in panel:
                     out[place, k] += wa * right[a, k]
+
+
+def all_times_dense(matrix: csr_array, factors: np.ndarray) -> np.ndarray:
+    """`matrix @ factors`, on all the task's cores."""
+    product = np.empty((matrix.shape[0], factors.shape[1]), np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        product[start:stop] = times_dense(matrix, factors, np.arange(start, stop))
+
+    in_chunks(fill, len(product), ROWS_PER_CHUNK)
+    return product

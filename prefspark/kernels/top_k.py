@@ -37,7 +37,7 @@ class TopK:
         _offer(*tile, first_column, *self.seen, self.barred.copy(), self.keys, self.floor)
 
     def finish(self, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """Columns and scores, best first. Short rows end in NOTHING. Finish each row once."""
+        """Columns and scores, best first. Short rows end in NOTHING."""
         keys = self.keys[rows]
         columns, scores = np.empty(keys.shape, np.int32), np.empty(keys.shape, np.float32)
 

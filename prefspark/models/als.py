@@ -17,6 +17,7 @@ from prefspark.models.pure_svd import subspace
 from prefspark.models.scorers import FactorProduct, Scorer
 
 START_ITERATIONS = 2
+GRADIENT_STEPS = 2
 # Under the scaled penalty, which is strong, a second gradient step gains almost nothing once the
 # factors have settled. Under a weak one it is worth up to 1% of the loss.
 SETTLING_HALF_STEPS = 8
@@ -59,13 +60,13 @@ class Als(Algorithm):
             spectrum = opposite.spectrum[: self.factors]
             scale = np.sqrt(inverse_roots(spectrum) / np.float32(mean_confidence))
             rows, basis = opposite.rows[:, : len(scale)] * scale, np.eye(len(scale), dtype="f")
-            return improve(2, matrix, Opposite(rows, spectrum * scale**2, basis), None)
+            return improve(GRADIENT_STEPS, matrix, Opposite(rows, spectrum * scale**2, basis), None)
 
         state = state.step(begin, forget=True)
         is_strong = self.regularization is None and self.regularization_scale >= 1
         for done in range(1, 2 * self.iterations):
             is_settled = is_strong and done >= SETTLING_HALF_STEPS
-            state = state.step(partial(improve, 1 if is_settled else 2))
+            state = state.step(partial(improve, 1 if is_settled else GRADIENT_STEPS))
         return state.result(lambda factors, _: {"factors": factors, "penalty": penalty})
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:

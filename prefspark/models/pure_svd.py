@@ -12,9 +12,7 @@ from prefspark.blocks.matrix import Matrix
 from prefspark.kernels.arrays import row_entries, stack
 from prefspark.kernels.eigenbasis import Opposite, inverse_roots, to_eigenbasis
 from prefspark.kernels.hashing import uniform
-from prefspark.kernels.least_squares import ROWS_PER_SOLVE
-from prefspark.kernels.parallel import in_chunks
-from prefspark.kernels.products import times_dense
+from prefspark.kernels.products import all_times_dense
 from prefspark.models.base import Algorithm, Context, positive
 from prefspark.models.scorers import FactorProduct, Scorer
 
@@ -44,7 +42,7 @@ class PureSvd(Algorithm):
             rated, values = row_entries(signals, row)
             return values[:, None] * (items[rated] @ items[targets].T)
 
-        return FactorProduct(multiply(signals, items), items, explain)
+        return FactorProduct(all_times_dense(signals, items), items, explain)
 
 
 def subspace(
@@ -61,19 +59,9 @@ def subspace(
         return (uniform(seed, users[:, None], np.arange(width)) - 0.5).astype(np.float32)
 
     def project(matrix: csr_array, opposite: Opposite, _: np.ndarray | None) -> np.ndarray:
-        return multiply(weigh(matrix), opposite.rows) * inverse_roots(opposite.spectrum)
+        return all_times_dense(weigh(matrix), opposite.rows) * inverse_roots(opposite.spectrum)
 
     state = Alternation.start(signals, noise)
     for _ in range(2 * iterations + 1):
         state = state.step(project, forget=True)
     return state
-
-
-def multiply(matrix: csr_array, factors: np.ndarray) -> np.ndarray:
-    product = np.empty((matrix.shape[0], factors.shape[1]), np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        product[start:stop] = times_dense(matrix, factors, np.arange(start, stop))
-
-    in_chunks(fill, len(product), ROWS_PER_SOLVE)
-    return product

@@ -24,7 +24,7 @@ def fallback_rows(
 ) -> DataFrame:
     """The rows to add to `lists`. `picks` is the consensus, and `topic` the default one.
 
-    Each user's offers and taken items are arrays in one row, so that no offer is shuffled.
+    Each user's offers and taken items are arrays in one row, which is far cheaper than a row each.
     """
     prepared, rules, n = lister.prepared, lister.rules, lister.n
     sizes, short = Observation(), _short_users(lists, prepared, rules, n, topic)
@@ -34,15 +34,17 @@ def fallback_rows(
     popular = prepared.items.table.selectExpr("item_id", "double(ratings) AS popularity")
     popular = rules.allowed(popular).orderBy(F.desc("popularity"), "item_id").limit(depth)
     popular = F.broadcast(popular)
-    users = short.join(_taken(who, lists, prepared, rules), "user_id", "left")
-    users = users.crossJoin(popular.agg(_in_order("-popularity").alias("offers")))
-    users = users.withColumn("offers", F.slice("offers", 1, "depth"))
+    offers = "slice(popular, 1, depth)"
     if picks is not None:
-        picks = rules.allowed(picks)
+        picks, offers = rules.allowed(picks), f"concat(picked, {offers})"
         picked = picks.groupBy("topic").agg(_in_order("rank").alias("picked"))
         first = F.coalesce(F.slice("picked", 1, "depth"), F.array())
-        users = users.join(picked, "topic", "left").withColumn("offers", F.concat(first, "offers"))
-    fresh = f"slice(array_except(offers, coalesce(taken, array())), 1, {n} - listed)"
+        short = short.join(picked, "topic", "left").withColumn("picked", first)
+    # This join comes last, so that no shuffle carries the whole ranking for each user.
+    users = short.join(_taken(who, lists, prepared, rules), "user_id", "left").crossJoin(
+        popular.agg(_in_order("-popularity").alias("popular"))
+    )
+    fresh = f"slice(array_except({offers}, coalesce(taken, array())), 1, {n} - listed)"
     rows = users.selectExpr(
         "user_id", "topic", "listed", f"posexplode({fresh}) AS (place, item_id)"
     )

@@ -1,6 +1,6 @@
 """`pref_item_knn` in plain rating-level joins, for executors that have no Python packages.
 
-This is the one deliberate second implementation. It rounds weights and scores to single
+This is a deliberate second implementation. It rounds weights and scores to single
 precision where the kernels do, so that both engines break ties alike.
 """
 

@@ -17,7 +17,7 @@ from prefspark.models.ranking import LISTS, REASONS, Ranked, list_rows, rank_use
 from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.rules import Rules
-from prefspark.pipeline.train import Trained
+from prefspark.pipeline.train import Trained, item_knn
 from prefspark.progress import log
 
 
@@ -115,7 +115,7 @@ class Lister:
             preferences = preferences.join(rules.users, "user_id", "left_semi")
         if rules.limits_items:
             neighbours = neighbours.join(rules.allowed(prepared.items.table), "item", "left_semi")
-        k = self.trained.model.algorithm.neighbours  # type: ignore[attr-defined]
+        k = item_knn(self.trained.model).neighbours
         scores = joins.scores(prepared.numbered(preferences), neighbours, k)
         if rules.exclude is not None:
             scores = scores.join(prepared.numbered(rules.exclude), ["user", "item"], "left_anti")

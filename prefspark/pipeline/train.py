@@ -12,7 +12,8 @@ from prefspark.blocks.distributed import SparkBlocks
 from prefspark.config.recommenders import context, recommender
 from prefspark.config.schema import Config
 from prefspark.kernels.arrays import entry_rows
-from prefspark.models.model import Recommender
+from prefspark.models.knn import ItemKnn
+from prefspark.models.model import Model, Recommender
 from prefspark.models.ratings import Ratings
 from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
@@ -44,49 +45,58 @@ def train(
     model, wanted = recommender(name, config), config.recommend.similar
     sizes = f"{layout.ratings:,} ratings by {layout.users:,} users of {layout.items:,} items"
     log.info("Fitting %s on %s; blocks on each side: %d", name, sizes, layout.count)
-    knn = getattr(model, "algorithm", None)
-    shrinkage = getattr(knn, "shrinkage", 0.0)
     parts: SparkBlocks | DataFrame
     notes: tuple[str, ...] = ()
     if config.engine == "joins":
-        pairs, k = prepared.numbered(prepared.preferences), getattr(knn, "neighbours", 0)
-        parts = workspace.save(table, joins.neighbours(pairs, max(k, wanted), shrinkage))
-        similar = parts.where(f"rank <= {wanted}")
+        knn, pairs = item_knn(model), prepared.numbered(prepared.preferences)
+        parts = workspace.save(
+            table, joins.neighbours(pairs, max(knn.neighbours, wanted), knn.shrinkage)
+        )
+        similar = parts.where(f"rank <= {wanted}") if wanted else None
     else:
-        parts, neighbours = _fit(model, prepared.ratings(config), config, shrinkage, table)
-        similar = _similar_rows(neighbours, layout.item_bounds)
+        parts, neighbours = _fit(model, prepared.ratings(config), config, table)
+        similar = _similar_rows(neighbours, layout.item_bounds) if neighbours else None
         if model.leaves_notes:
             notes = tuple(note["text"] for note in parts.part("note").collect())
     for note in notes:
         log.info("%s", note)
-    similar = items.decode(items.decode(similar), "similar_")
-    similar = similar.select("item_id", "similar_item_id", "rank", "score")
-    return Trained(name, model, parts, items, similar if wanted else None, notes)
+    if similar is not None:
+        similar = items.decode(items.decode(similar), "similar_")
+        similar = similar.select("item_id", "similar_item_id", "rank", "score")
+    return Trained(name, model, parts, items, similar, notes)
+
+
+def item_knn(model: Recommender) -> ItemKnn:
+    """The settings of the one model that the joins engine accepts."""
+    assert isinstance(model, Model)
+    assert isinstance(model.algorithm, ItemKnn)
+    return model.algorithm
 
 
 def _fit(
-    model: Recommender, ratings: Ratings, config: Config, shrinkage: float, table: str | None
-) -> tuple[SparkBlocks, SparkBlocks]:
-    """The model's parts, and the items' neighbours. kNN finds both in one search."""
+    model: Recommender, ratings: Ratings, config: Config, table: str | None
+) -> tuple[SparkBlocks, SparkBlocks | None]:
+    """The model's parts, and the items' neighbours if wanted. kNN finds both in one search."""
     shared, wanted = context(config), config.recommend.similar
-
-    def fit(ratings: Ratings) -> tuple[Blocks, Blocks]:
-        parts = model.fit(ratings, shared)
-        return parts, ratings.item_neighbours(wanted, shrinkage) if wanted else parts
+    shrinkage = getattr(getattr(model, "algorithm", None), "shrinkage", 0.0)
 
     def fit_whole(_: int, ratings: Ratings) -> Block:
-        parts, neighbours = fit(ratings)
-        return parts.collect()[0] | ({"similar": neighbours.collect()[0]} if wanted else {})
+        (part,) = model.fit(ratings, shared).collect()
+        if not wanted:
+            return part
+        return part | {"similar": ratings.item_neighbours(wanted, shrinkage).collect()[0]}
 
     # One block iterates inside one task, where a step costs no Spark job.
-    is_whole = ratings.layout.count == 1 and not model.needs_spark
-    parts, neighbours = (
-        (ratings.in_tasks(fit_whole), ratings.histories) if is_whole else fit(ratings)
-    )
-    assert isinstance(parts, SparkBlocks)
-    assert isinstance(neighbours, SparkBlocks)
-    parts = parts.store(table)
-    return parts, parts.part("similar") if is_whole else neighbours.store(None)
+    if ratings.layout.count == 1 and not model.needs_spark:
+        parts = _stored(ratings.in_tasks(fit_whole), table)
+        return parts, parts.part("similar") if wanted else None
+    parts = _stored(model.fit(ratings, shared), table)
+    return parts, _stored(ratings.item_neighbours(wanted, shrinkage), None) if wanted else None
+
+
+def _stored(blocks: Blocks, table: str | None) -> SparkBlocks:
+    assert isinstance(blocks, SparkBlocks)
+    return blocks.store(table)
 
 
 def _similar_rows(neighbours: SparkBlocks, bounds: tuple[int, ...]) -> DataFrame:

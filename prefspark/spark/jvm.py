@@ -36,13 +36,16 @@ def class_path() -> tuple[str, str]:
     return f"{system.getProperty('java.home')}/bin/java", system.getProperty("java.class.path")
 
 
+def is_one_machine(master: str) -> bool:
+    return master.split("[")[0] == "local"
+
+
 def cluster(spark: SparkSession) -> Cluster:
     if not isinstance(getattr(spark, "_sc", None), SparkContext):
         return Cluster(cores=2, task_cores=1, is_local=False)
     context = spark.sparkContext
-    is_local = str(context.master).split("[")[0] == "local"
     task_cores = int(spark.conf.get("spark.task.cpus", "1") or 1)
-    return Cluster(context.defaultParallelism, task_cores, is_local)
+    return Cluster(context.defaultParallelism, task_cores, is_one_machine(str(context.master)))
 
 
 def temporary_folder() -> str:

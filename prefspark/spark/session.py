@@ -6,6 +6,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+import pyspark
 from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
@@ -73,12 +74,13 @@ def launch(settings: dict[str, str], workload: Workload) -> SparkConf:
 
 def start(settings: dict[str, str], workload: Workload) -> SparkSession:
     conf, defaults = launch(settings, workload), ANY_MASTER | settings
-    if conf.get("spark.master", "local").split("[")[0] == "local":
+    if jvm.is_one_machine(conf.get("spark.master", "local")):
         # Blocks do not compress, and on one machine they cross no network.
         compress = {"spark.shuffle.compress": str(not workload.shuffles_blocks).lower()}
         defaults = LOCAL_MASTER | compress | defaults
         python = os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        if python == sys.executable and not _is_submitted():
+        is_installed = os.path.isfile(pyspark.__file__)  # Not in a zip.
+        if is_installed and python == sys.executable and not _is_submitted():
             defaults.setdefault("spark.python.daemon.module", "prefspark.spark.daemon")
     for key, value in defaults.items():
         conf.setIfMissing(key, value)

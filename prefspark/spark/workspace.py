@@ -21,10 +21,12 @@ SCRATCH = "_scratch"
 
 @dataclass(frozen=True)
 class Workspace:
+    """Named tables go to `folder` and unnamed ones to `scratch`. If None, Spark holds them."""
+
     spark: SparkSession
     folder: str | None = None
     scratch: str | None = None
-    shelves: Path | None = None  # A folder that every task can reach on its own disk.
+    shelves: Path | None = None  # On one machine, a folder for the arrays that tasks exchange.
 
     @classmethod
     def for_job(cls, spark: SparkSession, folder: str, lane: str) -> Self:
@@ -82,10 +84,14 @@ class Workspace:
     @contextlib.contextmanager
     def checkpoints(self) -> Iterator[None]:
         """MLlib's ALS overflows the stack after about 30 iterations without these."""
-        with tempfile.TemporaryDirectory() as local:
-            folder = self.scratch or (local if jvm.cluster(self.spark).is_local else None)
-            with jvm.checkpoint_folder(self.spark, folder) if folder else contextlib.nullcontext():
-                yield
+        with contextlib.ExitStack() as stack:
+            folder = self.scratch
+            if self.shelves:
+                local = tempfile.TemporaryDirectory(dir=self.shelves.parent)
+                folder = f"file:{stack.enter_context(local)}"
+            if folder:
+                stack.enter_context(jvm.checkpoint_folder(self.spark, folder))
+            yield
 
     def _reader(self) -> DataFrameReader:
         # Our own paths are never patterns, whatever brackets the output folder has in its name.
