@@ -28,8 +28,10 @@ def measure(command, env, limit=math.inf) -> dict[str, float]:
                 status = process.wait(SAMPLE_SECONDS)
                 break
             if time.perf_counter() - started > limit:
-                for each in (*process.children(recursive=True), process):
+                running = [*process.children(recursive=True), process]
+                for each in running:
                     each.terminate()
+                psutil.wait_procs(running, timeout=120)
                 return {"whole": limit, "work": limit, "peak_gb": peak / 1e9, "stopped": 1}
             with contextlib.suppress(psutil.Error):
                 family.update(process.children(recursive=True))
