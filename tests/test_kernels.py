@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+import sys
+
 import literal
 import numpy as np
 import pytest
@@ -5,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from prefspark.kernels import arrays, sgd
+from prefspark.kernels import arrays, compiled, sgd
 from prefspark.kernels.atop import add_atop
 from prefspark.kernels.borda import rescore
 from prefspark.kernels.compiled import pattern
@@ -127,6 +131,22 @@ def test_pairwise_draws_cover_exactly_the_seen_and_the_unseen_items(seed):
         drawn = np.zeros_like(seen)
         drawn[draws[:, 0], draws[:, column]] = True
         np.testing.assert_array_equal(drawn, wanted & has_both)
+
+
+def test_a_cached_kernel_runs_the_new_code_of_one_that_it_calls(tmp_path):
+    kernels = tmp_path / "kernels"
+    kernels.mkdir()
+    shutil.copy(compiled.__file__, kernels)
+    start = "from kernels.compiled import kernel\n"
+    caller = "from kernels.inner import inner\n@kernel()\ndef outer(): return inner()\n"
+    (kernels / "outer.py").write_text(start + caller)
+    program = "from kernels.outer import outer; print(outer(), len(outer.stats.cache_hits))"
+
+    def run(value):
+        (kernels / "inner.py").write_text(f"{start}@kernel()\ndef inner(): return {value}\n")
+        return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split()
+
+    assert [run(1), run(22), run(22)] == [[b"1", b"0"], [b"22", b"0"], [b"22", b"1"]]
 
 
 def test_large_arrays_are_stacked_on_disk(monkeypatch):
