@@ -1,5 +1,6 @@
 """The session that a job runs on. Settings from `spark-submit` or [spark] win over ours."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -13,7 +14,7 @@ from pyspark.errors import IllegalArgumentException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from prefspark.errors import SetupError
-from prefspark.spark import class_archive, jvm
+from prefspark.spark import class_archive, jvm, machine
 
 # The compiler competes with the job for cores, so it does less, and for hotter code only.
 QUICK_COMPILER = (
@@ -26,15 +27,16 @@ QUICK_COMPILER = (
     "-XX:Tier4CompileThreshold=300000",
     "-XX:Tier4BackEdgeThreshold=400000",
 )
+COLLECTOR = "-XX:+UseParallelGC"
 QUICK_JVM = (
     *QUICK_COMPILER,
-    "-XX:+UseParallelGC",
     # Growing the heap and the class space costs full collections, and small pages cost faults.
     "-XX:InitialRAMPercentage=100",
     "-XX:MetaspaceSize=256m",
     "-XX:+UseTransparentHugePages",
 )
 LOG_LEVEL, PAGE_SIZE, SMALL_PAGE = "spark.log.level", "spark.buffer.pageSize", "2m"
+LEAST_MB_PER_CORE = 1024  # Each core runs a Python worker, beside its share of the heap.
 ANY_MASTER = {
     "spark.app.name": "prefspark",
     "spark.executor.defaultJavaOptions": " ".join(QUICK_COMPILER),
@@ -70,18 +72,19 @@ def launch(settings: dict[str, str], workload: Workload) -> SparkConf:
     """Start the JVM, unless it is running."""
     if not _is_submitted() and not shutil.which(_java()):
         raise SetupError("Java was not found: install Java 17 or newer, such as openjdk-17-jre.")
-    with tempfile.TemporaryFile() as errors:
-        try:
-            return jvm.launch(
-                _jvm_settings(workload) | settings, None if LOG_LEVEL in settings else errors
-            )
-        except PySparkRuntimeError as error:
+    # Java refuses two garbage collectors, and a user can name one in many places, so only Java
+    # can tell whether there is room for ours.
+    for collector in ([COLLECTOR], []):
+        with tempfile.TemporaryFile() as errors:
+            with contextlib.suppress(PySparkRuntimeError):
+                return jvm.launch(
+                    _jvm_settings(workload, collector) | settings,
+                    None if LOG_LEVEL in settings else errors,
+                )
             errors.seek(0)
             lines = errors.read().decode(errors="replace").splitlines()
-            said = " ".join([line for line in lines if not line.startswith(("WARNING", "\t"))][:3])
-            raise SetupError(
-                f"Spark did not start. Check [spark], and that Java is 17 or newer. {said}"
-            ) from error
+    said = " ".join([line for line in lines if not line.startswith(("WARNING", "\t"))][:3])
+    raise SetupError(f"Spark did not start. Check [spark], and that Java is 17 or newer. {said}")
 
 
 def start(settings: dict[str, str], workload: Workload) -> SparkSession:
@@ -116,13 +119,17 @@ def _java() -> str:
     return os.path.join(home, "bin", "java") if home else "java"
 
 
-def _jvm_settings(workload: Workload) -> dict[str, str]:
+def _jvm_settings(workload: Workload, collector: list[str]) -> dict[str, str]:
     """What has to be settled before the JVM starts. Python workers need memory beside it."""
-    machine_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2**20
-    heap_mb = max(1024, min(machine_mb // 3, 1024 + 768 * (os.cpu_count() or 1)))
-    options = [*QUICK_JVM, *class_archive.java_options()]
+    memory_mb = machine.memory_mb()
+    cores = max(min(machine.cores(), memory_mb // LEAST_MB_PER_CORE), 1)
+    heap_mb = max(min(1024, memory_mb // 2), min(memory_mb // 3, 1024 + 768 * cores))
+    options = [*QUICK_JVM, *collector, *class_archive.java_options()]
+    if cores != os.cpu_count():
+        options.append(f"-XX:ActiveProcessorCount={cores}")  # What `local[*]` goes by.
     if workload.is_small:
-        options.append("-XX:TieredStopAtLevel=1")
+        # The first would also cut the room for compiled code to less than Spark fills.
+        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
     return {
         "spark.driver.memory": f"{heap_mb}m",
         "spark.driver.defaultJavaOptions": " ".join(options),
