@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 _API = (
-    "prepare", "train", "recommend", "reasons", "consensus", "consensus_metrics", "evaluate",
-    "tune", "run",
+    "prepare", "train", "recommend", "reasons", "similar_items", "consensus", "consensus_metrics",
+    "evaluate", "tune", "run",
 )  # fmt: skip
 __all__ = ["InputError", "__version__", *_API]
 

@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from prefspark.config.loading import merged, nested, validated
 from prefspark.config.recommenders import check_models
-from prefspark.config.schema import RULES, Config, ExpertsSource, ReferenceSource, Source
+from prefspark.config.schema import RULES, Config, ExpertsSource, Source
 from prefspark.errors import InputError
 from prefspark.pipeline import evaluate as evaluating
 from prefspark.pipeline import recommend as recommending
@@ -24,14 +24,15 @@ from prefspark.pipeline import tune as tuning
 from prefspark.pipeline.consensus import agree
 from prefspark.pipeline.jobs import Job
 from prefspark.pipeline.lists import Lister
-from prefspark.pipeline.prepare import Prepared, number_and_pack
+from prefspark.pipeline.prepare import Prepared, check_new_items, number_and_pack
 from prefspark.pipeline.rules import Rules
+from prefspark.pipeline.similar_items import save_ruled
 from prefspark.spark.failures import plain_errors
 from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.spark.workspace import Workspace
-from prefspark.tables.columns import Input
+from prefspark.tables.columns import Input, Wanted
 from prefspark.tables.preferences import score_levels, to_levels, to_preferences
-from prefspark.tables.ratings import check
+from prefspark.tables.ratings import RatingsCheck
 
 Options = Mapping[str, Any] | None
 # The levels behind each table that `prepare` returned, which need not be grouped again.
@@ -69,12 +70,12 @@ class TrainedModel:
 def prepare(ratings: DataFrame, config: Options = None) -> Preparation:
     """Check the ratings, merge duplicates and add each one's Borda preference."""
     with _step(ratings, config) as (settings, workspace):
-        checked = check(Input(ratings, "ratings", settings.ratings), settings.ratings)
-        with workspace.sized_for(checked.count):
-            levels = score_levels(checked.rows, checked.count, settings, workspace)
-            preferences = to_preferences(levels)
-            _known_levels[preferences] = levels
-            return Preparation(preferences, workspace.save(None, checked.rejected))
+        check = RatingsCheck(_input("ratings", ratings, settings), settings.ratings)
+        with workspace.sized_for(check.estimated_rows):
+            scored = score_levels(check.usable_rows, check.estimated_rows, settings, workspace)
+            rejected, preferences = check.verdict().rejected, to_preferences(scored.levels)
+            _known_levels[preferences] = scored.levels
+            return Preparation(preferences, workspace.save(None, rejected))
 
 
 def train(preferences: DataFrame, config: Options = None) -> TrainedModel:
@@ -117,11 +118,19 @@ def reasons(
         return workspace.save(None, lister.reasons(settings.recommend.reasons or 3))
 
 
+def similar_items(model: TrainedModel, config: Options = None, **rules: DataFrame) -> DataFrame:
+    """As `model.similar_items`, among the items that `allow_items` and `deny_items` let through."""
+    with _listing(model, None, config, rules) as (lister, settings, workspace):
+        trained = model.trained.model
+        return save_ruled(trained, model.prepared, lister.rules, settings, workspace, None)[0]
+
+
 def consensus(lists: DataFrame, config: Options = None) -> DataFrame:
     """One ranking for each topic, from experts' ranked lists."""
     with _step(lists, config) as (settings, workspace):
-        experts = Input(lists, "experts", settings.experts or ExpertsSource())
-        return agree(experts, None, settings.consensus, workspace, None).table
+        return agree(
+            _input("experts", lists, settings), None, settings.consensus, workspace, None
+        ).table
 
 
 def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Options = None) -> DataFrame:
@@ -130,10 +139,8 @@ def consensus_metrics(lists: DataFrame, reference: DataFrame, config: Options = 
         settings,
         workspace,
     ):
-        experts = Input(lists, "experts", settings.experts or ExpertsSource())
-        judges = Input(
-            reference, "consensus.reference", settings.consensus.reference or ReferenceSource()
-        )
+        experts = _input("experts", lists, settings)
+        judges = _input("consensus.reference", reference, settings)
         agreed = agree(experts, judges, settings.consensus, workspace, None)
         return lists.sparkSession.createDataFrame(agreed.metrics)
 
@@ -151,7 +158,7 @@ def evaluate(
     with _step(ratings, merged({"evaluate": implied}, nested(config))) as (settings, workspace):
         inputs = _rating_inputs(ratings, test, settings)
         for name, frame in (lists or {}).items():
-            inputs[f"evaluate.lists.{name}"] = Input(frame, f"evaluate.lists.{name}", Source())
+            inputs[f"evaluate.lists.{name}"] = _input(f"evaluate.lists.{name}", frame, settings)
         result = evaluating.evaluate(inputs, settings, workspace, None)
         saved = {name: frame for name, (frame, _) in result.saved.items()}
         small = (
@@ -182,6 +189,7 @@ def run(
 
 @contextlib.contextmanager
 def _step(frame: DataFrame, config: Options) -> Iterator[tuple[Config, Workspace]]:
+    _require_frame(frame, "The first argument")
     settings, spark = validated(nested(config)), frame.sparkSession
     check_models(settings)
     # A rule that was silently ignored would do harm, and so would a model from another run.
@@ -199,21 +207,22 @@ def _listing(
     config: Options,
     rules: dict[str, DataFrame],
 ) -> Iterator[tuple[Lister, Config, Workspace]]:
+    if not isinstance(model, TrainedModel):
+        raise InputError(f"Expected the model that train() returns, got a {type(model).__name__}.")
     prepared = model.prepared
     size = prepared.layout.ratings if preferences is None else _size(preferences)
-    inputs = {}
-    for name, frame in rules.items():
-        if name not in RULES:
-            raise TypeError(f"{name!r} is not one of the rules {list(RULES)}")
-        inputs[f"recommend.{name}"] = Input(frame, f"recommend.{name}", Source())
+    for name in rules.keys() - set(RULES):
+        raise TypeError(f"{name!r} is not one of the rules {list(RULES)}")
     step = _step(prepared.preferences, merged(model.settings, nested(config)))
     with step as (settings, workspace), workspace.sized_for(size):
+        keyed = {f"recommend.{name}": frame for name, frame in rules.items()}
+        inputs = {key: _input(key, frame, settings) for key, frame in keyed.items()}
         if preferences is not None:
-            prepared = number_and_pack(
-                _levels(preferences, workspace), settings, workspace, model.trained.items
-            )
-        lister = Lister(model.trained, prepared, Rules.of(inputs, prepared), settings.recommend.n)
-        yield lister, settings, workspace
+            levels, items = _levels(preferences, workspace), model.trained.items
+            check_new_items(Wanted("ratings", settings.ratings, ()), levels, items)
+            prepared = number_and_pack(levels, settings, workspace, items)
+        applied = Rules.of(inputs, prepared, workspace)
+        yield Lister(model.trained, prepared, applied, settings.recommend.n), settings, workspace
 
 
 def _levels(preferences: DataFrame, workspace: Workspace) -> DataFrame:
@@ -228,12 +237,30 @@ def _size(preferences: DataFrame) -> int:
 
 
 def _require_result(frame: DataFrame, function: str, *columns: str) -> None:
+    _require_frame(frame, f"The table that {function}() makes")
     if not set(columns) <= set(frame.columns):
         raise InputError(f"Expected the table that {function}() makes, got {frame.columns}.")
 
 
+def _require_frame(frame: object, what: str) -> None:
+    if not isinstance(frame, DataFrame):
+        kind = f"{type(frame).__module__.partition('.')[0]} {type(frame).__name__}"
+        raise InputError(
+            f"{what} must be a Spark DataFrame, not a {kind.removeprefix('builtins ')}. "
+            "spark.createDataFrame makes one from pandas, and spark.read from files."
+        )
+
+
+def _input(key: str, frame: DataFrame, config: Config) -> Input:
+    _require_frame(frame, key)
+    sections = (
+        {"experts": ExpertsSource()}
+        | config.input_sections()
+        | {"evaluate.test": config.test_ratings}
+    )
+    return Wanted.of(key, sections.get(key, Source()), config).given(frame)
+
+
 def _rating_inputs(ratings: DataFrame, test: DataFrame | None, config: Config) -> dict[str, Input]:
-    inputs = {"ratings": Input(ratings, "ratings", config.ratings)}
-    if test is not None:
-        inputs["evaluate.test"] = Input(test, "evaluate.test", config.test_ratings)
-    return inputs
+    frames = {"ratings": ratings} | ({} if test is None else {"evaluate.test": test})
+    return {key: _input(key, frame, config) for key, frame in frames.items()}

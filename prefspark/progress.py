@@ -20,6 +20,11 @@ def printable(text: object) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", str(text))
 
 
+def shown(uri: str) -> str:
+    """A local file as its path."""
+    return uri.removeprefix("file:")
+
+
 class ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         stamp = "" if console.is_terminal else time.strftime("%Y-%m-%d %H:%M:%S ")

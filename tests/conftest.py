@@ -1,14 +1,23 @@
 import itertools
-import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import samples
 from hypothesis import settings
 
 import prefspark
+from prefspark.config.loading import nested, validated
+from prefspark.pipeline.inputs import open_inputs
+from prefspark.pipeline.plan import STEPS
+from prefspark.reading.staging import Staging
+from prefspark.runs.output import Output
 from prefspark.spark import session
+from prefspark.spark.failures import plain_errors
+from prefspark.spark.settings import FOR_EVERY_STEP, SMALL_QUERIES, preferring
+from prefspark.tables.ratings import RatingsCheck
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -18,6 +27,8 @@ settings.load_profile("seeded")
 def spark(tmp_path_factory):
     warehouse = tmp_path_factory.mktemp("warehouse")
     own = {"spark.master": "local[2]", "spark.sql.warehouse.dir": str(warehouse)}
+    # Tests repeat the same few queries, and by default Spark keeps the code of only 100.
+    own["spark.sql.codegen.cache.maxEntries"] = "10000"
     started = session.start(own, session.Workload(is_small=True))
     yield started
     started.stop()
@@ -36,22 +47,42 @@ def ml100k(data):
     return pd.read_parquet(data / "ml-100k" / "ratings.parquet")
 
 
-class Stored:
-    """A run's folder, read as a user would."""
+@pytest.fixture(scope="session")
+def generated():
+    """Ratings for the checks that must also run without public data."""
+    return samples.planted(400, 200, 25)
 
-    def __init__(self, folder):
-        self.folder = Path(str(folder).removeprefix("file:"))
 
-    def __getitem__(self, table):
-        return pd.read_parquet(self.folder / table)
+@pytest.fixture
+def opened(spark, tmp_path):
+    """Save text, bytes or a pandas frame under a name, and open it as an input."""
 
-    @property
-    def record(self):
-        return json.loads((self.folder / "run.json").read_text())
+    def run(content, name="ratings.csv", key="ratings", **settings):
+        path = tmp_path / name
+        if isinstance(content, pd.DataFrame):
+            content.to_parquet(path, partition_cols=settings.pop("by", None))
+        elif content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        config = validated(nested({key: {"path": str(path)} | settings}))
+        output = Output(staging.files, f"file:{tmp_path.parent}/unused")
+        return open_inputs(staging, STEPS, config, output.run("a")).tables[key]
 
-    def lists(self):
-        rows = self["recommendations"].sort_values(["user_id", "rank"])
-        return rows.groupby("user_id")["item_id"].agg(list).to_dict()
+    with preferring(spark, FOR_EVERY_STEP | SMALL_QUERIES), Staging(spark, "") as staging:
+        yield run
+
+
+@pytest.fixture
+def checked(opened, spark):
+    """As `opened`, for ratings: their usable `rows`, and the verdict."""
+
+    def run(*file, **settings):
+        with plain_errors():
+            table = opened(*file, **settings)
+            check = RatingsCheck(table, table.source)
+            rows = check.usable_rows().localCheckpoint()
+            return SimpleNamespace(rows=rows, **vars(check.verdict()))
+
+    return run
 
 
 @pytest.fixture
@@ -69,6 +100,6 @@ def job(spark, tmp_path):
     def run(config, name="run", run_id=None, force=False):
         quick = {"output": tmp_path / "out", "recommend.samples": 0, "recommend.similar": 0}
         given = {key: saved(value) for key, value in (quick | config).items()}
-        return Stored(prefspark.run(spark, given, name, run_id, force))
+        return samples.Stored(prefspark.run(spark, given, name, run_id, force))
 
     return run

@@ -1,6 +1,8 @@
 """Test data, and models run on it in memory, without a JVM."""
 
+import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,24 @@ from prefspark.kernels.borda import rescore
 from prefspark.models.base import Context
 from prefspark.models.ranking import list_rows, rank_users
 from prefspark.models.ratings import Ratings
+
+
+class Stored:
+    """A run's folder, read as a user would."""
+
+    def __init__(self, folder):
+        self.folder = Path(str(folder).removeprefix("file:"))
+
+    def __getitem__(self, table):
+        return pd.read_parquet(self.folder / table)
+
+    @property
+    def record(self):
+        return json.loads((self.folder / "run.json").read_text())
+
+    def lists(self):
+        rows = self["recommendations"].sort_values(["user_id", "rank"])
+        return rows.groupby("user_id")["item_id"].agg(list).to_dict()
 
 
 def frame(rows, columns=("user_id", "item_id", "rating")):

@@ -126,7 +126,7 @@ def test_equal_ranks_share_weights_and_own_weights_work(agree):
     [
         (("t", "Ann", 1, "x", 5), "expert Ann lists item x twice"),
         (("t", "Ann", 2, "y", 2), "expert Ann has two ranks, 1 and 2, in the list with x, y"),
-        (("t", "Bob", 2, "y", None), "no position: t, Bob, y"),
+        (("t", "Bob", 2, "y", None), '"t, Bob, y, .*" has no position'),
     ],
 )
 def test_faulty_lists_name_the_expert_and_the_item(agree, row, message):
@@ -173,10 +173,9 @@ def test_the_metrics_against_judges(job):
 
 def test_the_book_file_as_a_spreadsheet_saves_it(job, tmp_path):
     text = BOOKS.read_text().replace("expert_rank", "Expert Rank").replace(",", ";") + ";;;;\n"
+    text = f"Our books\n\n{text}Total;;88;;48\n"
     (tmp_path / "books.csv").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    with pytest.raises(InputError, match=r"experts\.separator"):
-        job({"experts": tmp_path / "books.csv"}, "consensus")
-    run = job({"experts.path": tmp_path / "books.csv", "experts.separator": ";"})
+    run = job({"experts": tmp_path / "books.csv"})
     assert run["consensus"].query("rank == 1")[["item_id", "score"]].values.tolist() == [
         ["DS1", pytest.approx(43 / 112)]
     ]

@@ -152,6 +152,29 @@ def test_a_time_cut_is_global_and_comes_before_merging(job):
     assert by_user[["history", "ndcg"]].T.to_dict("list") == {"b": [0, 0], "c": [1, 1]}
 
 
+def test_users_with_no_history_are_measured_apart_beside_another_systems_lists(job):
+    """Their lists are perfect for the five new users, and useless for the others."""
+    table = samples.two_groups().assign(timestamp=1e9)
+    later = [(u, u // 10 * 10 + (u + 7) % 10, 5, 2e9) for u in range(20)]
+    later += [(u, 2, 5, 2e9) for u in range(100, 105)]
+    theirs = [(u, 19 - u, 1) for u in range(20)] + [(u, 2, 1) for u in range(100, 105)]
+    config = {
+        "ratings": pd.concat([table, samples.frame(later, table.columns)]),
+        "evaluate": {"split": "time", "cut": "2020-01-01", "models": "pref_item_knn", "cutoffs": 3},
+        "evaluate.lists.theirs": samples.frame(theirs, ["user_id", "item_id", "rank"]),
+    }
+    run = job(config | ALL, "evaluate")
+    recall = run["metrics"].query("metric == 'recall'").set_index(["candidates", "model"])
+    assert recall[["value", "users"]].T.to_dict("list") == {
+        ("all", "pref_item_knn"): [pytest.approx(1), 20],
+        ("all", "theirs"): [0, 20],
+        ("new_users", "pref_item_knn"): [pytest.approx(1), 5],  # All tie, so items 0, 1 and 2.
+        ("new_users", "theirs"): [pytest.approx(1), 5],
+    }
+    page = (run.folder / "report.html").read_text()
+    assert page.index("worse (p&lt;0.001)") < page.index("Users with no history, top 3")
+
+
 def test_a_time_cut_past_the_calendar_is_explained(job):
     table = DATA.assign(timestamp=1_700_000_000_000)
     config = {
@@ -193,8 +216,9 @@ def test_nothing_relevant_is_an_error(job):
 
 
 def test_tune_is_seeded_and_its_winner_runs(job, spark):
-    config = {"tune.trials": 6, "tune.algorithms": ["item_knn", "popularity"]}
-    run = job({"ratings": DATA} | config, "tune")
+    config = {"tune.trials": 6, "tune.algorithms": ["user_knn", "popularity"]}
+    joins = {"engine": "joins", "recommend.model": "pref_item_knn"}  # It cannot run the winner.
+    run = job({"ratings": DATA} | config | joins, "tune")
     again = prefspark.tune(spark.createDataFrame(DATA.sample(frac=1, random_state=0)), config)
     pd.testing.assert_frame_equal(again.trials.toPandas(), run["trials"])
     best = run["trials"].nlargest(1, "ndcg").iloc[0]

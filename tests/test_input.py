@@ -10,33 +10,13 @@ import samples
 
 from prefspark import InputError
 from prefspark.config.loading import validated
-from prefspark.spark.failures import plain_errors
-from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.preferences import score_levels, to_preferences
-from prefspark.tables.ratings import check
-from prefspark.tables.reading import read
 
 CLEAN = "user_id,item_id,rating,timestamp\n007,é,3.5,1600000000\n7,b,4,1700000000\n"
 EXPECTED = [("007", "é", 3.5, 1.6e9), ("7", "b", 4.0, 1.7e9)]
 BODY = CLEAN.partition("\n")[2]
 NAMES = ["user_id", "item_id", "rating", "timestamp"]
-
-
-@pytest.fixture
-def checked(spark, tmp_path):
-    def run(content, name="ratings.csv", **settings):
-        path = tmp_path / name
-        if isinstance(content, pd.DataFrame):
-            content.to_parquet(path, partition_cols=settings.pop("by", None))
-        elif content is not None:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = validated({"ratings": {"path": str(path)} | settings}).ratings
-        with plain_errors():
-            return check(read(spark, "ratings", source), source)
-
-    with preferring(spark, FOR_EVERY_STEP):
-        yield run
 
 
 def rows(result):
@@ -83,8 +63,7 @@ REFUSED = {
         {},
         r"no column 'rating'.*'stars'.*ratings\.rating",
     ),
-    "other separator": (CLEAN.replace(",", ";"), {}, r"ratings\.separator"),
-    "title": ("My ratings\n" + CLEAN, {}, "title above"),
+    "spaces between fields": (CLEAN.replace(",", " "), {}, r"ratings\.separator"),
     "no header": (BODY, {}, r"ratings\.columns"),
     "wrong columns": (BODY, {"columns": NAMES[:3]}, "4 fields"),
     "bare decimal comma": (CLEAN.replace("3.5", "3,5"), {}, "malformed line"),
@@ -123,13 +102,6 @@ def test_is_refused_with_its_cause(checked, case):
     content, settings, message = REFUSED[case]
     with pytest.raises(InputError, match=message):
         checked(content, **settings)
-
-
-def test_files_with_columns_in_another_order_are_not_mixed(checked, tmp_path):
-    (tmp_path / "a.csv").write_text("user_id,item_id,rating\n1,2,3\n")
-    (tmp_path / "b.csv").write_text("item_id,user_id,rating\n1,2,3\n")
-    with pytest.raises(InputError, match="header"):
-        checked(None, "*.csv")
 
 
 def test_parquet_from_pandas_in_partitioned_folders(checked):
@@ -174,7 +146,8 @@ def test_duplicates(checked, spark, settings, expected):
         "u,undated,2,\nu,undated,3,\nu,seen,4,2020-01-01\nu,seen,0,2022-01-01\n"
     )
     result = checked(f"{','.join(NAMES)}\n{body}", max_rejected_share=1, **settings)
-    levels = score_levels(result.rows, 8, validated({"ratings": settings}), Workspace(spark))
+    config = validated({"ratings": settings})
+    levels = score_levels(lambda: result.rows, 8, config, Workspace(spark)).levels
     assert {row.item_id: row.rating for row in to_preferences(levels).collect()} == expected
 
 

@@ -8,12 +8,17 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import samples
+from typer.testing import CliRunner
 
-from prefspark import InputError
+from prefspark import InputError, __version__
+from prefspark.cli import printing
+from prefspark.cli.commands import EXAMPLES, app
 from prefspark.cli.show import show
 from prefspark.config.loading import _keys, read_settings, validated
 from prefspark.config.recommenders import check_models
+from prefspark.evaluation.splits import Fold
 from prefspark.models.built_in import MODELS
+from prefspark.pipeline.jobs import Job
 from prefspark.runs.stored import StoredRun
 
 ROOT = Path(__file__).parents[1]
@@ -56,8 +61,8 @@ def test_set_takes_toml_values_and_bare_words(tmp_path):
         ("evaluate.lists.mine.paht=x", "Did you mean evaluate.lists.mine.path"),
         ("models.pref_item_knn.neighbors=3", "Did you mean models.pref_item_knn.neighbours"),
         ("models.pref_als.factors=0", "models.pref_als.factors = 0 is not valid"),
-        ("models.pref_alss.factors=3", "did you mean pref_als"),
-        ("models.auto.signal=binary", "Did you mean models.auto.algorithm"),
+        ("models.pref_alss.factors=3", "Did you mean pref_als"),
+        ("models.auto.signal=binary", "Unknown key models.auto.signal"),
         ("recommend.model=pref_asl", "Did you mean pref_als"),
         ("recommend.n=ten", "recommend.n = 'ten' is not valid"),
         ("ratings.until=01/02/2027", "ratings.until"),
@@ -69,6 +74,58 @@ def test_set_takes_toml_values_and_bare_words(tmp_path):
 def test_a_wrong_setting_is_named(assignment, message):
     with pytest.raises(InputError, match=re.escape(message)):
         config(assignment)
+
+
+@pytest.mark.parametrize("key", ["recommend.colour", "zebra", "models.pref_als.momentum"])
+def test_an_unknown_key_that_is_near_none_gets_no_suggestion(key):
+    with pytest.raises(InputError, match=f"^Unknown key {key}.$"):
+        config(f"{key}=1")
+
+
+def test_every_fault_of_a_config_is_in_one_message():
+    wrong = ["ratings.pth=x", "recommend.n=ten", "recommend.model=pref_asl", "models.svd.rate=-1"]
+    with pytest.raises(InputError) as caught:
+        Job("run", read_settings(None, [*wrong, "models.svd.epocs=3"])).check()
+    assert str(caught.value).startswith("6 things need mending:\n- ")
+    for text in ("ratings.path?", "'ten'", "pref_als?", "rate = -1", "epochs?", "Set output"):
+        assert text in str(caught.value)
+
+
+def test_every_missing_column_and_path_is_in_one_message(job, tmp_path):
+    config = {
+        "ratings": samples.frame([(1, 2, 3)], ["who", "what", "rating"]),
+        "items": pd.DataFrame({"item_id": [1]}),
+        "recommend.deny_items": tmp_path / "nowhere.csv",
+    }
+    with pytest.raises(InputError) as caught:
+        job(config)
+    expected = ["no column 'user_id', and no 'item_id'", "no column 'title'", "does not exist"]
+    assert all(text in fault for text, fault in zip(expected, caught.value.args, strict=True))
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_version_and_the_examples_in_the_help():
+    assert CliRunner().invoke(app, ["--version"]).output == f"prefspark {__version__}\n"
+    for command, examples in EXAMPLES.items():
+        page = CliRunner().invoke(app, [command, "--help"]).output
+        assert f"\n    prefspark {command} {examples[0]}\n" in page
+
+
+def test_tables_keep_every_word_whole_at_80_columns(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    splits, models = [Fold(0, 2)], ["nonnormalized_item_knn", "item_popularity"]
+    found = samples.study(
+        samples.in_blocks(samples.planted()), splits, {name: samples.model(name) for name in models}
+    )
+    printing.metrics(*(each.replace({float("nan"): None}).to_dict("records") for each in found))
+    title = "The Extraordinarily Distant Lighthouse Keeper (Adventure)"
+    row = {"rank": 1, "item": title, "source": "nonnormalized_item_knn", "because": title}
+    printing.user_list(7, [(title, 5.0)], [row])
+    shown = capsys.readouterr().out
+    assert max(map(len, shown.splitlines())) <= 80
+    assert len(re.findall(r"\d\.\d{3} to \d\.\d{3}", shown)) == 2
+    words = shown.split()
+    assert [words.count(each) for each in (*title.split()[1:], models[0])] == [3] * 6
 
 
 @pytest.mark.parametrize(

@@ -105,10 +105,13 @@ def test_the_contributions_of_rated_items_add_up_to_the_score(name):
         np.testing.assert_allclose(shares.sum(axis=0), ranked.scores[row], rtol=1e-3)
 
 
-def test_reasons_name_rated_items_and_add_up(model):
+def test_reasons_name_the_rated_items_that_add_most(model):
     (ranked,) = samples.ranked(model, samples.in_blocks(samples.planted(30, 25, 8)), n=3)
     reasons = reason_rows(ranked, 2).to_pandas()
-    sums = reasons.groupby(["user", "item"]).agg({"contribution": "sum", "score": "first"})
-    np.testing.assert_allclose(sums["contribution"], sums["score"])
-    named = reasons.dropna().astype({"because_item": int})
-    assert (ranked.ratings.toarray()[named["user"], named["because_item"]] > 0).all()
+    assert reasons["because_item"].isna().sum() == 30 * 3
+    for (user, item), named in reasons.dropna().groupby(["user", "item"]):
+        shares = ranked.scorer.contributions(user, np.array([item]))[:, 0]
+        by_item = dict(zip(ranked.ratings[[user]].indices, shares, strict=True))
+        largest = pytest.approx(sorted(shares, reverse=True)[: len(named)], rel=1e-3, abs=1e-6)
+        assert [by_item[each] for each in named["because_item"]] == largest
+        assert named["contribution"].tolist() == largest

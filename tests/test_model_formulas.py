@@ -1,5 +1,7 @@
 """Models against their formulas written out literally, and against `implicit`."""
 
+import re
+
 import literal
 import numpy as np
 import pandas as pd
@@ -7,14 +9,17 @@ import pytest
 import samples
 from scipy.sparse import csr_matrix
 
+from prefspark.auto.model import WEIGHED
 from prefspark.blocks.collection import LocalBlocks
 from prefspark.blocks.layout import Layout
 from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.models.als import Als
 from prefspark.models.base import Context
+from prefspark.models.ranking import reason_rows
 
 DATA = samples.planted(70, 45, 12)
+FEW = samples.two_groups()  # Too few users for `auto` to search, so it keeps its first guess.
 RATINGS = literal.dense(DATA)
 SEEN, PREFERENCES = ~np.isnan(RATINGS), literal.preferences(RATINGS)
 
@@ -127,18 +132,79 @@ def test_als_refuses_a_negative_signal():
         samples.model("pref_als", signal="residual").fit(samples.in_blocks(DATA), Context())
 
 
-def test_als_reaches_the_objective_of_implicit(ml100k):
+@pytest.mark.parametrize(("source", "penalty"), [("generated", 15.0), ("ml100k", 40.0)])
+def test_als_reaches_the_objective_of_implicit(request, source, penalty):
     from implicit.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
-    ratings = literal.dense(ml100k)
+    table = request.getfixturevalue(source)
+    ratings = literal.dense(table)
     seen, signals = ~np.isnan(ratings), literal.preferences(ratings)
-    (ranked,) = samples.ranked(
-        samples.model("pref_als", regularization=40.0), samples.in_blocks(ml100k)
-    )
+    model = samples.model("pref_als", regularization=penalty)
+    (ranked,) = samples.ranked(model, samples.in_blocks(table))
     with threadpool_limits(1, "blas"):
-        peer = AlternatingLeastSquares(64, 40.0, iterations=15, random_state=0)
+        peer = AlternatingLeastSquares(64, penalty, iterations=15, random_state=0)
         peer.fit(csr_matrix(seen * (1 + 8 * signals)), show_progress=False)
-    ours = literal.als_objective(ranked.scorer.users, ranked.scorer.items, signals, seen, 8, 40)
-    theirs = literal.als_objective(peer.user_factors, peer.item_factors, signals, seen, 8, 40)
+    ours, theirs = (
+        literal.als_objective(*factors, signals, seen, 8, penalty)
+        for factors in (
+            (ranked.scorer.users, ranked.scorer.items),
+            (peer.user_factors, peer.item_factors),
+        )
+    )
     assert ours == pytest.approx(theirs, rel=0.005)
+
+
+@pytest.mark.parametrize("name", ["pref_item_knn", "pref_ease"])
+def test_reasons_are_the_largest_terms_of_the_formula(name):
+    """Each rated item's term is its preference times its weight for the listed item."""
+    if name == "pref_ease":
+        inverse = np.linalg.inv(PREFERENCES.T @ PREFERENCES + 4 * np.eye(45))
+        weights, settings = np.eye(45) - inverse / np.diag(inverse), {"regularization": 4.0}
+    else:
+        weights, settings = literal.cosines(SEEN), {"neighbours": 45}
+    (ranked,) = samples.ranked(samples.model(name, **settings), samples.in_blocks(DATA), n=3)
+    for (user, item), rows in reason_rows(ranked, 2).to_pandas().groupby(["user", "item"]):
+        terms, named = PREFERENCES[user] * weights[:, item], rows.dropna()
+        largest = np.sort(terms[terms > 1e-7])[::-1][:2]
+        expected = [*largest, terms.sum() - largest.sum()]
+        np.testing.assert_allclose(rows["contribution"], expected, atol=1e-5)
+        np.testing.assert_allclose(terms[named["because_item"].astype(int)], largest, atol=1e-5)
+
+
+def test_autos_scores_and_contributions_are_its_members_scaled_weighed_and_tilted():
+    ratings, weights = samples.in_blocks(DATA), np.array([0.5, 0.75, 1, 0.35, 1.5, 0.2, 0.6], "f")
+    (history,) = ratings.histories.collect()
+    parts = {name: each.fit(ratings, Context()).collect() for name, each in WEIGHED.items()}
+    *members, predictor = (WEIGHED[name].scorer(history, own) for name, own in parts.items())
+    part = {"weights": np.tile(weights, (4, 1)), "scale": np.array([3.5, 1.1])}
+    part["members"] = {name: {"000000": own} for name, (own,) in parts.items()}
+    blend, items = samples.model("auto").scorer(history, [part]), np.arange(45)
+    for user in range(0, 70, 9):
+        scores = [each.scores(np.array([user]))[0] for each in members]
+        scales = weights[:-1] / np.sqrt(np.mean(np.square(scores), axis=1))
+        tilt = np.exp(weights[-1] * (predictor.scores(np.array([user]))[0] - 3.5) / 1.1)
+        total = blend.scores(np.array([user]))[0]
+        np.testing.assert_allclose(total, scales @ scores * tilt, atol=1e-4)
+        terms = sum(
+            s * m.contributions(user, items) for s, m in zip(scales, members[:-1], strict=False)
+        )
+        np.testing.assert_allclose(blend.contributions(user, items), terms * tilt, atol=1e-4)
+        # Popularity, the last member, is all that no rated item explains.
+        rest = total - blend.contributions(user, items).sum(axis=0)
+        expected = scales[-1] * SEEN.sum(axis=0) * tilt
+        np.testing.assert_allclose(rest[~SEEN[user]], expected[~SEEN[user]], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("table", "task_mb", "is_tilted"),
+    [(FEW, 2048, True), (FEW, 0.005, False), (FEW.assign(rating=1.0), 2048, False)],
+    ids=["ratings", "no room for the predictor", "clicks"],
+)
+def test_auto_reports_the_weights_that_it_applies(table, task_mb, is_tilted):
+    (part,) = (
+        samples.model("auto").fit(samples.in_blocks(table), Context(task_mb=task_mb)).collect()
+    )
+    reported = {name for name in WEIGHED if re.search(rf"\b{name} \d", part["note"]["text"])}
+    assert reported == set(part["members"])
+    assert ("predicted_rating" in reported) == part["weights"][:, -1].any() == is_tilted

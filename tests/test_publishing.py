@@ -1,19 +1,19 @@
 import json
 import shutil
 import threading
-import time
 
+import numpy as np
 import pandas as pd
 import pytest
 import samples
+from samples import Stored
 
 from prefspark import InputError
 from prefspark.errors import SetupError
-from prefspark.runs import locks
 from prefspark.runs.output import Output
 from prefspark.runs.record import checked_run_id
 from prefspark.spark.failures import plain_errors
-from prefspark.spark.jvm import Files
+from prefspark.spark.files import Files
 
 DATA = samples.planted(40, 30, 8)
 SCHEDULED = "manual__2027-01-02T03:00:00+00:00"
@@ -106,6 +106,154 @@ def test_suspect_runs_are_kept_but_not_published_and_force_rolls_back(job, confi
         job({}, "publish", "good")
     job({}, "publish", "good", force=True)
     assert current(out) == "good"
+
+
+def rekeyed(table):
+    return table.assign(item_id=table["item_id"] + 1000)
+
+
+def shuffled(column):
+    order = np.random.default_rng(0).permutation(40)
+    return lambda table: table.assign(**{column: order[table[column]]})
+
+
+BROKEN_INPUTS = {
+    "swapped": lambda table: table.rename(columns={"user_id": "item_id", "item_id": "user_id"}),
+    "re-keyed": rekeyed,
+    "items shuffled": shuffled("item_id"),
+    "users shuffled, and no times": lambda table: shuffled("user_id")(table).iloc[:, :3],
+}
+
+
+def test_a_broken_input_is_not_published_but_a_new_model_or_window_is(job, out):
+    table = samples.planted(40, 40, 12)
+    config = {"ratings": table, "recommend.model": "item_popularity", "recommend.n": 5}
+    job(config, run_id="good")
+    for change in BROKEN_INPUTS.values():
+        with pytest.raises(InputError, match=r"only \d+% of the current run's ratings are still"):
+            job(config | {"ratings": change(table)})
+    assert current(out) == "good"
+
+    # Four fifths of the window are new, and its ids are now text.
+    start = table["timestamp"].quantile(0.8)
+    newer = samples.planted(40, 40, 12, seed=1).assign(timestamp=2_000_000_000)
+    slid = pd.concat([table.query(f"timestamp > {start}"), newer]).astype({"item_id": str})
+    config |= {"ratings": slid, "recommend.model": "pref_item_knn"}
+    before, run = Stored(out / "runs" / "good").lists(), job(config, run_id="slid")
+    shared = np.mean([int(i) in before[u] for u, items in run.lists().items() for i in items])
+    assert f"{shared:.0%} of these lists" in (run.folder / "report.html").read_text()
+
+    last_week = {"recommend.exclude": run.folder / "recommendations", "publish.keep_runs": 1}
+    fresh = job(config | last_week, run_id="fresh").lists()
+    assert all(len({*items, *fresh[user]}) == 10 for user, items in run.lists().items())
+    assert (current(out), (out / "runs" / "good").exists()) == ("fresh", False)
+
+
+def test_a_stock_feed_that_was_cut_short_is_not_published(job, config, out):
+    def stock(count):
+        return config | {
+            "recommend.n": 3,
+            "recommend.allow_items": pd.DataFrame({"item": range(count)}),
+        }
+
+    job(config, run_id="first")
+    with pytest.raises(InputError, match=r"its lists have 1\.\d rows on average, where 3\.0"):
+        job(stock(2))
+    job(stock(28), run_id="second")
+    with pytest.raises(InputError, match=r"its rules allow 12 items, far fewer than .* 28"):
+        job(stock(12))
+    assert current(out) == "second"
+
+
+def test_a_run_covers_no_more_than_the_time_at_which_it_read_its_input(job, config, out):
+    job(config, "prepare", "monday")
+    job(config | {"ratings.until": "2130-01-01"}, run_id="tuesday")
+    for step in ("train", "recommend"):
+        job({}, step, "monday")
+    with pytest.raises(InputError, match=r"its input .* is older than the current run's"):
+        job({}, "publish", "monday")
+    job(config | {"ratings.until": pd.Timestamp.now("UTC").isoformat()}, run_id="wednesday")
+    assert current(out) == "wednesday"
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:50])
+
+
+DAMAGE = {
+    "empty": ("CURRENT", lambda path: path.write_text("")),
+    "garbled": ("CURRENT", lambda path: path.write_bytes(b"\xff\x00\xfe")),
+    "gone": ("CURRENT", lambda path: path.unlink()),
+    "naming no run": ("CURRENT", lambda path: path.write_text("nobody\n")),
+    "record cut short": ("runs/bad/run.json", cut_short),
+}
+
+
+def test_damage_is_named_and_a_rollback_to_a_whole_run_always_works(job, config, out):
+    job(config, run_id="good")
+    for run_id in ("bad", "next"):
+        finished_copy(out, "good", run_id)
+    for file, damage in DAMAGE.values():
+        job({}, "publish", "bad", force=True)
+        damage(out / file)
+        with pytest.raises(InputError, match=f"not published.*{out / file}"):
+            job({}, "publish", "next")
+        job({}, "publish", "good", force=True)
+        assert current(out) == "good"
+
+
+def test_not_even_force_publishes_a_run_whose_lists_are_damaged(job, config, out):
+    job(config, run_id="good")
+    finished_copy(out, "good", "old")
+    job({}, "publish", "old")
+    job({}, "publish", "good", force=True)
+    lists = out / "runs" / "old" / "recommendations"
+    (part,) = lists.glob("*.parquet")
+    for damage in (
+        lambda: pd.read_parquet(part)[:9].to_parquet(part),
+        lambda: cut_short(part),
+        part.unlink,
+        lambda: shutil.rmtree(lists),
+    ):
+        for checksum in lists.glob(".*.crc"):
+            checksum.unlink()
+        damage()
+        with pytest.raises(InputError, match=f"Run old is damaged: {lists}"):
+            job({}, "publish", "old", force=True)
+    assert current(out) == "good"
+    shutil.rmtree(out / "runs" / "good" / "recommendations")
+    job(config, run_id="recovery")
+    assert current(out) == "recovery"
+
+
+@pytest.mark.parametrize("is_noted", [True, False])
+def test_views_never_dangle_even_in_a_folder_like_a_pattern(job, config, spark, tmp_path, is_noted):
+    out = tmp_path / "out [v2]"
+    job(config | {"output": out, "publish.database": "kept"}, run_id="first")
+    if not is_noted:  # As format 1 may be stored.
+        shutil.rmtree(out / "history" / "views")
+    for run_id in ("second", "third"):
+        finished_copy(
+            out,
+            "first",
+            run_id,
+            lambda r: r["steps"].update(
+                {
+                    name: step | {"settings": step["settings"] | {"publish": {}}}
+                    for name, step in r["steps"].items()
+                }
+            ),
+        )
+        job({"output": out, "publish.keep_runs": 1}, "publish", run_id)
+    assert sorted(path.name for path in (out / "runs").iterdir()) == ["first", "third"]
+    assert spark.table("kept.recommendations").count() == 400
+
+
+@pytest.mark.parametrize("name", ["récs", "no_catalog.recs"])
+def test_a_database_that_the_catalog_refuses_stops_the_job_before_any_work(job, config, out, name):
+    with pytest.raises(InputError, match=rf"refuses publish\.database = '{name}'"):
+        job(config | {"publish.database": name})
+    assert not out.exists()
 
 
 def test_clean_up_keeps_what_is_current_unfinished_lent_or_foreign(job, config, out):
@@ -227,18 +375,6 @@ def test_a_run_on_a_file_system_that_is_not_local(job, config, spark, tmp_path):
         == [SCHEDULED.replace(":", "~")]
     )
     assert len(pd.read_parquet(out / "runs" / current(out) / "recommendations")) == 400
-
-
-def test_a_lease_keeps_others_out_until_its_holder_dies(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.2)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 2)
-    files, uri = Files(spark), f"file:{tmp_path}/lock"
-    with locks.lease(files, uri, 0), pytest.raises(TimeoutError), locks.lease(files, uri, 0):
-        pass
-    (tmp_path / "lock").write_text("left by a dead process")
-    started = time.monotonic()
-    with locks.lease(files, uri, 0):
-        assert time.monotonic() - started > 2
 
 
 def test_a_full_disk_is_one_message():

@@ -1,10 +1,13 @@
 """The main job on Spark, from a ratings file to lists."""
 
+import threading
 import uuid
 
 import literal
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import samples
 from chispa import assert_df_equality
@@ -12,6 +15,12 @@ from chispa import assert_df_equality
 import prefspark
 from prefspark import InputError
 from prefspark.blocks.placement import _partition_keys
+from prefspark.config.loading import validated
+from prefspark.spark.settings import FOR_EVERY_STEP, preferring
+from prefspark.tables.bots import bot_limit
+from prefspark.tables.columns import Input
+from prefspark.tables.numbering import Numbers
+from prefspark.tables.ratings import RatingsCheck
 
 DATA = samples.planted(60, 40, 12)
 KNN = {"recommend.model": "pref_item_knn"}
@@ -30,19 +39,19 @@ def test_the_papers_worked_example(spark):
 
 
 @pytest.mark.parametrize("engine", ["blocks", "joins"])
-def test_item_knn_lists_equal_a_literal_version_on_movielens(job, ml100k, engine):
-    run = job(
-        {"ratings": ml100k, "engine": engine, "recommend.n": 25, "recommend.similar": 5} | KNN
-    )
-    ratings = literal.dense(ml100k)
+@pytest.mark.parametrize("source", ["generated", "ml100k"])
+def test_item_knn_lists_of_both_engines_equal_a_literal_version(job, request, source, engine):
+    table = request.getfixturevalue(source)
+    run = job({"ratings": table, "engine": engine, "recommend.n": 25, "recommend.similar": 5} | KNN)
+    ratings, ids = literal.dense(table), np.unique(table["item_id"])
     seen = ~np.isnan(ratings)
     expected = literal.top(literal.item_knn(literal.preferences(ratings), seen, 80), seen, 25)
-    assert list(run.lists().values()) == [[item + 1 for item in row] for row in expected]
+    assert list(run.lists().values()) == [ids[row].tolist() for row in expected]
     similar = (
         run["similar_items"].sort_values("rank").groupby("item_id")["similar_item_id"].agg(list)
     )
-    nearest = literal.top(literal.cosines(seen), np.eye(1682, dtype=bool), 5)
-    assert similar.tolist() == [[item + 1 for item in row] for row in nearest]
+    nearest = literal.top(literal.cosines(seen), np.eye(len(ids), dtype=bool), 5)
+    assert similar.tolist() == [ids[row].tolist() for row in nearest]
 
 
 @pytest.mark.parametrize(
@@ -114,8 +123,12 @@ def test_short_lists_are_filled_by_popularity(job):
     assert run.lists()[0] == [1, 2, 3]
 
 
-def test_users_who_have_rated_everything_get_no_rows(job):
-    run = job({"ratings": samples.frame((user, item, 3) for user in range(3) for item in range(4))})
+def test_users_who_have_rated_everything_get_no_rows_which_are_not_published(job, tmp_path):
+    table = samples.frame((user, item, 3) for user in range(3) for item in range(4))
+    with pytest.raises(InputError, match="kept but not published: its lists have no rows"):
+        job({"ratings": table}, run_id="a")
+    assert not (tmp_path / "out" / "CURRENT").exists()
+    run = job({}, "publish", "a", force=True)
     assert len(run["recommendations"]) == run.record["steps"]["recommend"]["users"] == 0
 
 
@@ -171,8 +184,9 @@ def test_a_saved_model_scores_new_ratings_without_training(job):
     assert second.lists()["new"] == first.lists()[5]
     assert len(second.lists()["odd"]) == 10
     assert not (second.folder / "model").exists()
-    sums = second["reasons"].groupby("item_id").agg({"contribution": "sum", "score": "first"})
-    np.testing.assert_allclose(sums["contribution"], sums["score"])
+    because = second["reasons"].dropna().query("user_id == 'new'")["because_item_id"]
+    assert len(because) == 10 * 2
+    assert set(because) <= set(copy["item_id"].astype(int))
 
 
 def test_the_python_steps_give_the_jobs_lists_and_leave_the_session_as_it_was(job, spark):
@@ -209,6 +223,97 @@ def test_a_wrong_call_from_python_is_named(spark):
         prefspark.run(spark, {"output": "out"}, "show")
     with pytest.raises(InputError, match=r"the table that consensus\(\) makes"):
         prefspark.recommend(None, consensus=spark.range(1))
+    for function in (prefspark.prepare, prefspark.train, prefspark.evaluate, prefspark.consensus):
+        with pytest.raises(InputError, match="must be a Spark DataFrame, not a pandas DataFrame"):
+            function(DATA)
+
+
+def test_what_is_checked_is_what_is_used(job, tmp_path, monkeypatch):
+    """The file is rewritten, in place and at the same size, after the first query on it."""
+    path, start = tmp_path / "ratings.parquet", RatingsCheck.__init__
+    options = {"compression": None, "use_dictionary": False, "write_statistics": False}
+    table = pa.Table.from_pandas(DATA)
+    pq.write_table(table, path, **options)
+
+    def rewrite_after(check, *arguments):
+        start(check, *arguments)
+        ratings = np.where(np.arange(len(DATA)) < 3, np.nan, DATA["rating"])
+        pq.write_table(table.set_column(2, "rating", pa.array(ratings)), path, **options)
+
+    monkeypatch.setattr(RatingsCheck, "__init__", rewrite_after)
+    run = job({"ratings": path}, "prepare")
+    assert (run["preferences"]["rating"].count(), len(run["rejected"])) == (len(DATA) - 3, 3)
+    assert run.record["rows"] == {"preferences": len(DATA) - 3, "rejected": 3}
+    assert run.record["steps"]["prepare"]["duplicates_merged"] == 0
+
+
+def test_a_large_table_with_no_usable_row_is_explained(spark):
+    table = spark.range(300_000).selectExpr("id AS user_id", "id AS item_id", "'x' || id AS rating")
+    with pytest.raises(InputError, match=r"300,000 of 300,000 .* unreadable rating"):
+        prefspark.prepare(table)
+
+
+def test_a_call_keeps_its_time_zone_when_another_on_the_session_ends(spark):
+    java_zone = spark._jvm.java.util.TimeZone
+    usual, has_started, may_end = java_zone.getDefault(), threading.Event(), threading.Event()
+
+    def other_call():
+        with preferring(spark, FOR_EVERY_STEP):
+            has_started.set()
+            may_end.wait(60)
+
+    rows = [(1, 1, 5, "2023-12-31 22:00"), (1, 2, 5, "2024-01-01 02:00")]
+    table = spark.createDataFrame(samples.frame(rows, [*DATA.columns]))
+    other, before = threading.Thread(target=other_call), dict(spark.conf.getAll)
+    java_zone.setDefault(java_zone.getTimeZone("America/New_York"))
+    try:
+        other.start()
+        has_started.wait(60)
+        with preferring(spark, FOR_EVERY_STEP):
+            may_end.set()
+            other.join()
+            settings = validated({"ratings": {"until": "2024-01-01"}}).ratings
+            check = RatingsCheck(Input("ratings", settings, (), table), settings)
+            assert [row.item_id for row in check.usable_rows().collect()] == [1]
+    finally:
+        java_zone.setDefault(usual)
+    assert dict(spark.conf.getAll) == before
+
+
+@pytest.mark.parametrize("engine", ["blocks", "joins"])
+def test_a_bot_is_named_gets_a_list_and_changes_nobody_elses(job, engine):
+    bot = samples.frame((999, item, 5) for item in (*range(0, 40, 2), *range(100, 26_000)))
+    config = KNN | {"engine": engine, "recommend.similar": 3}
+    without = job({"ratings": DATA} | config)
+    run = job({"ratings": pd.concat([DATA, bot])} | config)
+    lists = run.lists()
+    assert [item % 2 for item in lists.pop(999)] == [1] * 10
+    assert lists == without.lists()
+    assert set(map(tuple, run["similar_items"].values)) == set(
+        map(tuple, without["similar_items"].values)
+    )
+    assert len(run["preferences"]) == len(DATA) + len(bot)
+    assert "user 999 (25,920 items)" in (run.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("users", "ratings", "most"),
+    [(30_000, 80_000, 20_000), (162_541, 25_000_095, 32_202), (10, 500_000, 90_000)],
+    ids=["a keen person", "MovieLens 25M", "a few firms"],
+)
+def test_ordinary_data_has_no_bots(users, ratings, most):
+    assert bot_limit(Numbers("user", None, users, ratings, most), None) is None
+
+
+def test_the_report_samples_wanted_users_from_any_block(job):
+    wanted = pd.DataFrame({"user_id": [57, 58, 59]})
+    config = {"ratings": DATA, "block_mb": 0.01, "recommend.users": wanted, "recommend.samples": 2}
+    run = job(config | KNN)
+    shown = run.record["steps"]["recommend"]["report"]["samples"]
+    assert run.record["steps"]["prepare"]["user_bounds"][1] < 57
+    assert {user: [int(row["item"]) for row in rows] for user, rows in shown.items()} == {
+        str(user): run.lists()[user] for user in (57, 58)
+    }
 
 
 def test_a_refusal_inside_a_task_is_one_message(job, tmp_path):

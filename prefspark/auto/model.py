@@ -9,7 +9,6 @@ import numpy as np
 from prefspark.auto.blend import Blend
 from prefspark.auto.weight_search import Cases, ascend, shortlists
 from prefspark.blocks.collection import Block, Blocks, Sent
-from prefspark.errors import InputError
 from prefspark.evaluation.measuring import is_relevant, lowest_relevant
 from prefspark.evaluation.splits import validation
 from prefspark.kernels.arrays import ones, select_entries
@@ -36,9 +35,8 @@ MEMBERS = {
     "popularity": Model(Popularity(), "binary"),
 }
 PREDICTOR = "predicted_rating"
-WEIGHED = MEMBERS | {
-    PREDICTOR: Model(BiasedSvd(factors=32, epochs=40, regularization=0.1), "rating")
-}
+SVD = BiasedSvd(factors=32, epochs=40, regularization=0.1)
+WEIGHED = MEMBERS | {PREDICTOR: Model(SVD, "rating")}
 FIRST_GUESS = np.array([0.5, 0.75, 1, 0, 0, 0, 0.2], np.float32)
 HISTORY_BOUNDS = (3, 10, 40)  # Users on each side of these may get weights of their own.
 # Standard errors that a change must gain. Among the many tried in a band, some gain two by chance.
@@ -60,7 +58,8 @@ class Auto:
         searched = Ratings(
             ratings.histories.map(sample).keep(), ratings.layout, ratings.borda_weights
         )
-        (choice,) = searched.in_tasks(lambda _, few: _search(few, context)).collect()
+        can_predict = SVD.memory(ratings.layout) <= context.task_mb * 2**20
+        (choice,) = searched.in_tasks(lambda _, few: _search(few, can_predict, context)).collect()
         used = [name for name, each in zip(WEIGHED, choice["weights"].T, strict=True) if each.any()]
         fitted = _fit_all(used, ratings, context)
         names = list(fitted)
@@ -68,7 +67,7 @@ class Auto:
         def bundle(_: int, *groups: list[Block]) -> Sent:
             numbered = ({f"{n:06}": part for n, part in enumerate(parts)} for parts in groups)
             members = dict(zip(names, numbered, strict=True))
-            yield 0, choice | {"members": members, "note": {"text": _describe(choice["weights"])}}
+            yield 0, choice | {"members": members, "note": {"text": _describe(choice)}}
 
         first, *others = (parts.gathered() for parts in fitted.values())
         return first.join(bundle, *others)
@@ -79,20 +78,25 @@ class Auto:
         return _blend(history, members, part)
 
 
-def _search(ratings: Ratings, context: Context) -> Block:
+def _search(ratings: Ratings, can_predict: bool, context: Context) -> Block:
+    """The tilt needs the predictor, which needs one task's memory and ratings that differ."""
     (everything,) = ratings.histories.collect()
     rated = everything["ratings"].data[~np.isnan(everything["ratings"].data)].astype(float)
     scale = np.array([rated.mean(), rated.std() or 1]) if len(rated) else np.array([1.0, 1.0])
-    choice = {"scale": scale, "weights": np.tile(FIRST_GUESS, (len(HISTORY_BOUNDS) + 1, 1))}
+    is_tilted = can_predict and len(rated) > 0 and rated.min() < rated.max()
+    names, guess = list(WEIGHED if is_tilted else MEMBERS), FIRST_GUESS.copy()
+    guess[-1] *= is_tilted
+    choice = {"scale": scale, "weights": np.tile(guess, (len(HISTORY_BOUNDS) + 1, 1))}
     lowest = lowest_relevant(ratings)
     found: list[Cases] = []
     for fold in range(MOST_FOLDS):
         if sum(len(cases.history) for cases in found) < ENOUGH_CASES:
-            found += _cases(validation(context.seed, fold).apply(ratings), lowest, choice, context)
+            training = validation(context.seed, fold).apply(ratings)
+            found += _cases(training, names, lowest, choice, context)
     if sum(len(cases.history) for cases in found) < FEWEST_CASES:
-        return choice
+        return choice | {"is_guess": True}
     cases = Cases(*map(np.concatenate, zip(*found, strict=True)))
-    overall, bands = ascend(cases, FIRST_GUESS, CAUTION), _bands(cases.history)
+    overall, bands = ascend(cases, guess, CAUTION), _bands(cases.history)
     for band in range(len(choice["weights"])):
         own = cases.where(bands == band)
         is_enough = FEWEST_CASES <= len(own.history) < len(cases.history)
@@ -100,7 +104,9 @@ def _search(ratings: Ratings, context: Context) -> Block:
     return choice
 
 
-def _cases(training: Ratings, lowest: float, choice: Block, context: Context) -> list[Cases]:
+def _cases(
+    training: Ratings, names: list[str], lowest: float, choice: Block, context: Context
+) -> list[Cases]:
     (history,) = training.histories.collect()
     seen, test = history["ratings"], history["test"]
     relevant = ones(select_entries(test, is_relevant(test.data, lowest)))
@@ -108,21 +114,14 @@ def _cases(training: Ratings, lowest: float, choice: Block, context: Context) ->
     if not len(rows):
         return []
     rows = np.sort(rows[np.argsort(uniform(context.seed, rows, 0))[:MOST_CASES]])
-    fitted = _fit_all(list(WEIGHED), training, context)
+    fitted = _fit_all(names, training, context)
     members = {name: parts.collect() for name, parts in fitted.items()}
     blend = _blend(only_users(history, rows), members, choice)
     return shortlists(blend, np.arange(len(rows)), seen[rows], relevant[rows])
 
 
 def _fit_all(names: list[str], ratings: Ratings, context: Context) -> dict[str, Blocks]:
-    fitted = {}
-    for name in names:
-        try:
-            fitted[name] = WEIGHED[name].fit(ratings, context).keep()
-        except InputError:  # The predictor needs one task, and a blend can do without it.
-            if name != PREDICTOR:
-                raise
-    return fitted
+    return {name: WEIGHED[name].fit(ratings, context).keep() for name in names}
 
 
 def _blend(history: Block, members: dict[str, list[Block]], choice: Block) -> Blend:
@@ -146,12 +145,13 @@ def _sample(share: float, seed: int, history: Block) -> Block:
     return only_users(history, np.flatnonzero(is_drawn & (counts > 0)))
 
 
-def _describe(weights: np.ndarray) -> str:
-    starts, sentences = (1, *HISTORY_BOUNDS), []
+def _describe(choice: Block) -> str:
+    weights, starts, sentences = choice["weights"], (1, *HISTORY_BOUNDS), []
     for band, own in enumerate(weights):
         if band == 0 or (own != weights[band - 1]).any():
             terms = [
                 f"{name} {weight:g}" for name, weight in zip(WEIGHED, own, strict=True) if weight
             ]
             sentences.append(f"from {starts[band]} ratings: {', '.join(terms)}")
-    return f"auto chose these weights for users with a history {'; '.join(sentences)}."
+    how = "had too few users to search, and took" if choice.get("is_guess") else "chose"
+    return f"auto {how} these weights for users with a history {'; '.join(sentences)}."

@@ -10,7 +10,13 @@ from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.layout import Layout
-from prefspark.kernels.arrays import from_lengths, row_range, side_by_side, stack_sparse
+from prefspark.kernels.arrays import (
+    from_lengths,
+    row_range,
+    select_entries,
+    side_by_side,
+    stack_sparse,
+)
 from prefspark.kernels.cosine import as_candidates, nearest
 from prefspark.kernels.top_k import TopK
 
@@ -48,14 +54,23 @@ class Matrix:
         """Blocks {"matrix": items x all items} of each item's k best cosines, best first."""
         known, neighbours = self.known_neighbours.get(shrinkage, (0, self.rows))
         if known < k:
-            neighbours = self._find_neighbours(k, shrinkage).keep()
+            neighbours = self.search_neighbours(k, shrinkage).keep()
             self.known_neighbours[shrinkage] = (k, neighbours)
         if known > k:
             return neighbours.map(lambda block: {"matrix": _first_entries(block["matrix"], k)})
         return neighbours
 
-    def _find_neighbours(self, k: int, shrinkage: float) -> Blocks:
-        layout = self.layout
+    def search_neighbours(
+        self, k: int, shrinkage: float, allowed: np.ndarray | None = None
+    ) -> Blocks:
+        """As `item_neighbours`, searched anew, and only among the `allowed` items."""
+        layout, rows = self.layout, self.rows
+        if allowed is not None:
+            rows = rows.map(
+                lambda own: {
+                    "matrix": select_entries(own["matrix"], allowed[own["matrix"].indices])
+                }
+            )
 
         def find(number: int, own: list[Block], candidates: list[Block]) -> Sent:
             first, last = layout.item_bounds[number : number + 2]
@@ -64,13 +79,13 @@ class Matrix:
             best = nearest(own[0]["matrix"], candidates, TopK(k, itself), shrinkage)
             yield number, {"matrix": best}
 
-        return self.columns.join(find, self._item_ranges().everywhere(layout.count))
+        return self.columns.join(find, self._item_ranges(rows).everywhere(layout.count))
 
-    def _item_ranges(self) -> Blocks:
+    def _item_ranges(self, rows: Blocks) -> Blocks:
         """All users x a range of items. Each range costs a cache miss for each rating, so few."""
         layout = self.layout
         if layout.count == 1:
-            return self.rows.map(lambda block: as_candidates(block["matrix"]))
+            return rows.map(lambda block: as_candidates(block["matrix"]))
         step = max(layout.count * RATINGS_PER_RANGE // max(layout.ratings, 1), 1)
         bounds = (*layout.item_bounds[:-1:step], layout.items)
 
@@ -82,7 +97,7 @@ class Matrix:
             users = stack_sparse([tile["columns"] for tile in tiles])
             yield number, {"columns": users, "counts": sum(tile["counts"] for tile in tiles)}
 
-        return self.rows.join(cut).join(unite).keep()
+        return rows.join(cut).join(unite).keep()
 
 
 def transpose(blocks: Blocks, column_bounds: tuple[int, ...]) -> Blocks:

@@ -38,7 +38,7 @@ def pack(
     """
     names, tasks = list(values), task_count(layout.count, block_mb, workspace.cores)
     rows = groups.selectExpr(
-        f"{_block_of(layout.user_bounds, 0)} AS block", "user", "items",
+        f"{block_of(layout.user_bounds)} AS block", "user", "items",
         *(f"{sql} AS {name}" for name, sql in values.items()),
     )  # fmt: skip
     # Rows without a user bring each task the item numbers, and make sure that it runs at all.
@@ -89,13 +89,13 @@ def _block(
     return block | {"first": first, names[0]: with_values(order, block[names[0]])}
 
 
-def _block_of(bounds: tuple[int, ...], number: int) -> str:
+def block_of(bounds: tuple[int, ...], number: int = 0) -> str:
     """SQL that finds a user's block by bisection. `number` is that of the first of `bounds`."""
     if len(bounds) == 2:
         return str(number)
     middle = len(bounds) // 2
     lower, upper = (
-        _block_of(bounds[: middle + 1], number),
-        _block_of(bounds[middle:], number + middle),
+        block_of(bounds[: middle + 1], number),
+        block_of(bounds[middle:], number + middle),
     )
     return f"if(user < {bounds[middle]}, {lower}, {upper})"

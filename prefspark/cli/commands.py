@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from prefspark import __version__
+from prefspark.cli.interrupt import end_on_interrupt
 from prefspark.config.loading import read_settings, validated
 from prefspark.errors import InputError, SetupError
 from prefspark.progress import ConsoleHandler, console, log, printable
@@ -32,13 +33,52 @@ STEP_JOBS = {
     "evaluate": "Split the ratings, then fit, measure and compare models.",
     "tune": "Search for the best algorithm and settings on validation data.",
 }
+ON_RATINGS = "--set ratings.path=ratings.csv --set output=out"
+EXAMPLES = {
+    "run": [ON_RATINGS, "--config nightly.toml --set recommend.n=25"],
+    "prepare": ["--config nightly.toml --run-id monday"],
+    "train": ["--config nightly.toml --run-id monday"],
+    "recommend": ["--config nightly.toml --run-id monday"],
+    "consensus": ["--set experts.path=lists.csv --set output=out"],
+    "evaluate": [ON_RATINGS, "--config nightly.toml --set evaluate.split=time"],
+    "tune": [ON_RATINGS],
+    "publish": ["--set output=out --run-id monday", "--set output=out --run-id LAST_GOOD --force"],
+    "show": [f"--set output=out {what}" for what in ("--user 42", "--item 7", "--table metrics")],
+    "demo": ["--set output=demo-output"],
+}
+
+
+def _examples(*jobs: str, each: int | None = None) -> str:
+    lines = (f"  prefspark {job} {options}" for job in jobs for options in EXAMPLES[job][:each])
+    return "\b\nExamples:\n" + "\n".join(lines)  # The mark keeps the lines from being joined.
+
 
 app = typer.Typer(
     help=f"prefspark {__version__}: top-N recommendations on Apache Spark.",
+    epilog=_examples("demo", "run", "show", each=1),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"prefspark {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def _step_job(name: str) -> Callable[..., None]:
@@ -64,10 +104,10 @@ def _step_job(name: str) -> Callable[..., None]:
 
 
 for job, summary in STEP_JOBS.items():
-    app.command(job, help=summary)(_step_job(job))
+    app.command(job, help=summary, short_help=summary, epilog=_examples(job))(_step_job(job))
 
 
-@app.command()
+@app.command(epilog=_examples("publish"))
 def publish(
     config: ConfigFile = None,
     assignments: Assignments = None,
@@ -82,26 +122,29 @@ def publish(
     launch("publish", read_settings(config, assignments or ()), run_id, force)
 
 
-@app.command()
+@app.command(
+    epilog=_examples("show"), short_help="Print a list, similar items or a table of a run."
+)
 def show(
     config: ConfigFile = None,
     assignments: Assignments = None,
     run_id: RunId = None,
     user: Annotated[str | None, typer.Option(help="Whose favourites and list to print.")] = None,
+    item: Annotated[str | None, typer.Option(help="Whose similar items to print.")] = None,
     table: Annotated[
         str | None, typer.Option(help="metrics, consensus, consensus_metrics or trials.")
     ] = None,
     topic: Annotated[str | None, typer.Option(help="Which topic's consensus to print.")] = None,
 ) -> None:
-    """Print a user's list or a table of a run, without starting Spark."""
+    """Print a user's list, an item's similar items or a table of a run, without starting Spark."""
     from prefspark.cli.show import show
     from prefspark.runs.stored import StoredRun
 
     output = validated(read_settings(config, assignments or ())).output
-    show(StoredRun.open(output, run_id), user, table, topic)
+    show(StoredRun.open(output, run_id), user, table, topic, item)
 
 
-@app.command()
+@app.command(epilog=_examples("demo"))
 def demo(config: ConfigFile = None, assignments: Assignments = None, run_id: RunId = None) -> None:
     """Run everything on a generated film catalogue."""
     from prefspark.cli.demo import run_demo
@@ -109,7 +152,7 @@ def demo(config: ConfigFile = None, assignments: Assignments = None, run_id: Run
     run_demo(read_settings(config, assignments or ()), run_id)
 
 
-@app.command()
+@app.command(short_help="Make later local jobs start sooner.")
 def warm_up() -> None:
     """Compile the kernels and archive Spark's classes, so that local jobs start sooner."""
     from prefspark.cli.warm_up import warm_up
@@ -122,11 +165,13 @@ def main(job: str | None = None) -> None:
     # Most of the driver's objects are its libraries'. Walking them slows the start and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    end_on_interrupt()
     log.addHandler(ConsoleHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         app([job, *sys.argv[1:]] if job else None, prog_name="prefspark")
     except (InputError, SetupError) as error:
-        console.print(f"Error: {printable(error)}")
+        lines = error.lines() if isinstance(error, InputError) else [error]
+        console.print("Error: " + "\n".join(map(printable, lines)))
         sys.exit(2 if isinstance(error, InputError) else 1)

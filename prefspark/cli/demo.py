@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from prefspark.cli import printing
 from prefspark.cli.launch import launch
 from prefspark.cli.show import show
 from prefspark.config.loading import Settings, merged, validated
@@ -30,6 +31,12 @@ def run_demo(settings: Settings, run_id: str | None) -> None:
     launch("run", merged(write_sample(folder) | {"output": output}, settings), run_id)
     run = StoredRun.open(output, run_id)
     log.info("The report is %s/report.html", run.folder)
+    printing.note(
+        "Experts' lists can be merged with no ratings at all. Apart from the films, the sample has "
+        "the example of Sohail et al.: seven universities' rankings of 16 textbooks, DS1 to DS16."
+    )
     show(run, topic=BOOK_TOPIC)
+    printing.note("A new user has rated nothing, and gets the films that five editors agree on.")
     show(run, str(NEW_USER))
+    printing.note("A user who has rated films gets the model's list, with a reason for each row.")
     show(run, str(KNOWN_USER))

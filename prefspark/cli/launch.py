@@ -12,7 +12,12 @@ from prefspark.runs.stored import StoredRun
 
 
 def launch(name: str, settings: Settings, run_id: str | None, force: bool = False) -> None:
-    config = validated(settings)
+    try:
+        config = validated(settings)
+    except InputError:
+        from prefspark.pipeline.jobs import Job
+
+        config = Job(name, settings, run_id, force).check()  # It names the other faults too.
     if run_id:  # The session must suit the settings that the job inherits, such as a catalog.
         with contextlib.suppress(InputError):
             config = config_after(name, settings, StoredRun.open(config.output, run_id).record)

@@ -1,8 +1,8 @@
 """Results as tables in the terminal. Ids, titles and names are printed as plain text."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from rich import box
@@ -15,35 +15,51 @@ from prefspark.report.comparison import contests
 from prefspark.runs.record import Record
 
 WIDTH_IN_A_FILE = 140
+WIDEST_UNWRAPPED = 25
 SHOWN_TRIALS = 10
 SHOWN_METRICS = {"precision": "P", "recall": "R", "map": "MAP", "atop": "ATOP", "coverage": "cover"}
 
 
 def table(title: str, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Columns that do not fit go to a further table, under the first column again."""
     console = Console(highlight=False)
-    if not console.is_terminal:
+    if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = WIDTH_IN_A_FILE
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for header in headers:
-        grid.add_column(_text(header), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_text, row))
-    console.print("", Text(printable(title), style="bold"), grid, sep="\n")
+    columns = [list(map(_text, column)) for column in zip(headers, *rows, strict=True)]
+    widths = [min(max(map(len, column)), WIDEST_UNWRAPPED) + 2 for column in columns]
+    pages = [[0]]
+    for place in range(1, len(columns)):
+        if pages[-1][1:] and sum(widths[each] for each in (*pages[-1], place)) > console.width + 2:
+            pages.append([0])
+        pages[-1].append(place)
+    console.print("", Text(printable(title), style="bold"), sep="\n")
+    for number, page in enumerate(pages):
+        grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        for place in page:
+            is_short = widths[place] < WIDEST_UNWRAPPED + 2
+            grid.add_column(columns[place][0], overflow="fold", no_wrap=is_short)
+        for row in zip(*(columns[place][1:] for place in page), strict=True):
+            grid.add_row(*row)
+        console.print(*[""] * bool(number), grid, sep="\n")
+
+
+def note(text: str) -> None:
+    Console(highlight=False).print("", Text(text), sep="\n")
 
 
 def metrics(rows: list[Record], comparisons: list[Record]) -> None:
     for contest in contests(rows, comparisons):
         table(
-            f"Top {contest.cutoff} of {contest.candidates} candidates; {contest.split}; "
+            f"Top {contest.cutoff}, {contest.title.lower()}; {contest.split}; "
             f"{contest.users:,} users",
-            ["model", "NDCG", "95% interval", *SHOWN_METRICS.values(), "against the best"],
+            ["model", "NDCG", "95% interval", "against the best", *SHOWN_METRICS.values()],
             (
                 [
                     each.model,
                     each.values["ndcg"],
                     None if each.low is None else f"{each.low:.3f} to {each.high:.3f}",
-                    *(each.values.get(name) for name in SHOWN_METRICS),
                     each.verdict,
+                    *(each.values.get(name) for name in SHOWN_METRICS),
                 ]
                 for each in contest.standings
             ),
@@ -75,17 +91,18 @@ def trials(rows: list[Record]) -> None:
 
 
 def user_list(user: Any, favourites: list[tuple[str, float]], listed: list[Record]) -> None:
-    """Favourites beside recommendations. A column with nothing in it is left out."""
-    columns = {
-        "favourites": [title for title, _ in favourites],
-        "rating": [f"{rating:g}" for _, rating in favourites],
-        "rank": [row["rank"] for row in listed],
-        "recommended": [row["item"] for row in listed],
-        "source": [row["source"] for row in listed],
-        "because of": [row["because"] for row in listed],
-    }
-    shown = {header: cells for header, cells in columns.items() if any(cells)}
-    table(f"User {user}", list(shown), zip_longest(*shown.values()))
+    if favourites:
+        rows = ((title, f"{rating:g}") for title, rating in favourites)
+        table(f"User {user}'s favourites", ["item", "rating"], rows)
+    columns = {"rank": "rank", "item": "item", "source": "source"}
+    if any(row["because"] for row in listed):
+        columns["because of"] = "because"
+    lines = ([row[key] for key in columns.values()] for row in listed)
+    table(f"User {user}'s list", list(columns), lines)
+
+
+def similar_items(title: str, rows: list[tuple[int, str, float]]) -> None:
+    table(f"Similar to {title}", ["rank", "item", "score"], rows)
 
 
 def _text(value: Any) -> Text:

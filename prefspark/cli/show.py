@@ -4,22 +4,29 @@ from collections import defaultdict
 
 from prefspark.cli import printing
 from prefspark.errors import InputError
-from prefspark.runs.stored import StoredRun
+from prefspark.runs.stored import StoredRun, id_text
 
-TABLES = ("recommendations", "metrics", "consensus", "consensus_metrics", "trials")
+TABLES = ("recommendations", "similar_items", "metrics", "consensus", "consensus_metrics", "trials")
 SHOWN_RANKS = 25
 
 
 def show(
-    run: StoredRun, user: str | None = None, table: str | None = None, topic: str | None = None
+    run: StoredRun,
+    user: str | None = None,
+    table: str | None = None,
+    topic: str | None = None,
+    item: str | None = None,
 ) -> None:
     present = [name for name in TABLES if name in run.record["rows"]]
-    table = table or ("recommendations" if user else "consensus" if topic else None)
+    asked = {"recommendations": user, "similar_items": item, "consensus": topic}
+    table = table or next((name for name, value in asked.items() if value), None)
     table = table or next(iter(present), "recommendations")
     if table not in present:
         raise InputError(f"Of run {run.record['run_id']}, show can print {present}, not {table}.")
     if table == "recommendations":
         _show_user(run, user)
+    elif table == "similar_items":
+        _show_item(run, item)
     elif table == "consensus":
         _show_consensus(run, topic)
     elif table == "metrics":
@@ -29,9 +36,7 @@ def show(
 
 
 def _show_user(run: StoredRun, user: str | None) -> None:
-    if user is None:
-        first = run.table("recommendations").head(1, columns=["user_id"]).to_pylist()
-        user = str(first[0]["user_id"]) if first else ""
+    user = user or _first_id(run, "recommendations", "user_id")
     listed = sorted(run.rows("recommendations", user_id=[user]), key=lambda row: row["rank"])
     if not listed:
         raise InputError(f"User {user} has no list in run {run.record['run_id']}.")
@@ -47,7 +52,23 @@ def _show_user(run: StoredRun, user: str | None) -> None:
             "item": titles[row["item_id"]],
             "because": titles.get(because.get(row["item_id"])),
         }
-    printing.user_list(user, [(titles[row["item_id"]], row["rating"]) for row in liked], listed)
+    printing.user_list(
+        id_text(user), [(titles[row["item_id"]], row["rating"]) for row in liked], listed
+    )
+
+
+def _show_item(run: StoredRun, item: str | None) -> None:
+    item = item or _first_id(run, "similar_items", "item_id")
+    rows = sorted(run.rows("similar_items", item_id=[item]), key=lambda row: row["rank"])
+    if not rows:
+        raise InputError(f"Item {item} has no similar items in run {run.record['run_id']}.")
+    titles = run.titles([rows[0]["item_id"], *(row["similar_item_id"] for row in rows)])
+    similar = [(row["rank"], titles[row["similar_item_id"]], row["score"]) for row in rows]
+    printing.similar_items(titles[rows[0]["item_id"]], similar)
+
+
+def _first_id(run: StoredRun, table: str, column: str) -> str:
+    return "".join(map(id_text, run.table(table).head(1, columns=[column])[column].to_pylist()))
 
 
 def _show_consensus(run: StoredRun, topic: str | None) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from prefspark.cli.interrupt import end_on_interrupt
 from prefspark.config.loading import dotted
 from prefspark.config.schema import Config
 from prefspark.spark import jvm, session
@@ -42,6 +43,7 @@ class Startup:
             logging.getLogger(name).disabled = True
         catalog = {"spark.sql.catalogImplementation": "hive"} if self._needs_catalog else {}
         spark = session.start(catalog | self._settings, self._workload)
+        end_on_interrupt()  # pyspark has just put its own handler in place of ours.
         if self._uses_kernels and jvm.cluster(spark).is_local:
             threading.Thread(target=_wake_a_worker, args=[spark], daemon=True).start()
         return spark

@@ -1,6 +1,7 @@
 """From a TOML file and `--set` options to a checked Config."""
 
 import contextlib
+import copy
 import difflib
 import os
 import tomllib
@@ -15,6 +16,7 @@ from prefspark.config.schema import Config
 from prefspark.errors import InputError
 
 Settings = dict[str, Any]
+NEAR = 0.7  # The likeness from which one name may be a slip for another.
 
 
 def read_settings(file: Path | None, assignments: Iterable[str]) -> Settings:
@@ -63,23 +65,47 @@ def validated(settings: Mapping[str, Any]) -> Config:
         raise explained(error, "", _keys) from error
 
 
+def valid_part(settings: Mapping[str, Any]) -> Config:
+    """The config without the keys that `validated` refuses, to look for further faults in."""
+    rest = copy.deepcopy(dict(settings))
+    while True:
+        try:
+            return Config.model_validate(rest)
+        except ValidationError as error:
+            table, (key, *below) = rest, error.errors()[0]["loc"]
+            while below and isinstance(inner := table[str(key)], dict) and below[0] in inner:
+                table, (key, *below) = inner, below
+            del table[str(key)]
+
+
 def explained(
     error: ValidationError, prefix: str, keys: typing.Callable[[list[str]], list[str]]
 ) -> InputError:
-    """The first fault as one sentence. `keys` lists what is valid in the section at a path."""
-    faults = error.errors()
-    fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
-    path = [str(part) for part in fault["loc"]]
-    key = prefix + ".".join(path)
-    if fault["type"] == "extra_forbidden":
-        return InputError(f"Unknown key {key}. Did you mean {nearest(key, keys(path[:-1]))}?")
-    if fault["type"] == "value_error":
-        return InputError(f"In [{key}]: {fault['msg'].removeprefix('Value error, ')}.")
-    return InputError(f"{key} = {fault['input']!r} is not valid. {fault['msg']}.")
+    """A sentence for each fault. `keys` lists what is valid in the section at a path."""
+    sentences = []
+    for fault in error.errors():
+        path = [str(part) for part in fault["loc"]]
+        key = prefix + ".".join(path)
+        if fault["type"] == "extra_forbidden":
+            sentences.append(f"Unknown key {key}.{suggestion(key, keys(path[:-1]))}")
+        elif fault["type"] == "value_error":
+            sentences.append(f"In [{key}]: {fault['msg'].removeprefix('Value error, ')}.")
+        else:
+            sentences.append(f"{key} = {fault['input']!r} is not valid. {fault['msg']}.")
+    return InputError(*sentences)
 
 
-def nearest(name: str, known: Iterable[str]) -> str:
-    return difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0)[0]
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or nothing if none is near."""
+
+    def last_part(key: str) -> str:  # A shared section would make any two keys look alike.
+        return key.rpartition(".")[2].lower()
+
+    # Of keys with one name in several sections, the last stays: that of the likeliest section.
+    by_likeness = sorted(known, key=lambda key: difflib.SequenceMatcher(None, name, key).ratio())
+    keys = {last_part(key): key for key in by_likeness}
+    near = difflib.get_close_matches(last_part(name), keys, n=1, cutoff=NEAR)
+    return f" Did you mean {keys[near[0]]}?" if near else ""
 
 
 def dotted(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

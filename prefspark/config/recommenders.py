@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from prefspark.auto.model import Auto
-from prefspark.config.loading import explained, nearest
+from prefspark.config.loading import explained, suggestion
 from prefspark.config.schema import Config
-from prefspark.errors import InputError
+from prefspark.errors import Faults, InputError
 from prefspark.models.base import Context
 from prefspark.models.built_in import ALGORITHMS, MODELS
 from prefspark.models.knn import ItemKnn
@@ -25,7 +25,8 @@ def context(config: Config) -> Context:
 def recommender(name: str, config: Config) -> Recommender:
     known = [*MODELS, "auto", *config.models]
     if name not in known:
-        raise InputError(f"Unknown model {name!r}. Did you mean {nearest(name, known)}?")
+        listed = f" The models are {', '.join(known)}."
+        raise InputError(f"Unknown model {name!r}.{suggestion(name, known) or listed}")
     built_in = {"algorithm": "auto"} if name == "auto" else MODELS.get(name, {})
     own = config.models.get(name, {})
     is_changed = own.get("algorithm", built_in.get("algorithm")) != built_in.get("algorithm")
@@ -38,13 +39,16 @@ def from_row(row: Mapping[str, Any], name: str) -> Recommender:
     if algorithm == "auto":
         return _build(Auto, settings, where)
     if algorithm not in ALGORITHMS:
-        meant = f" To change a built-in model, did you mean {nearest(name, MODELS)}?"
-        hint = "" if algorithm else meant
+        hint = "" if algorithm else suggestion(name, MODELS)
         raise InputError(f"{where}algorithm must be one of {', '.join(ALGORITHMS)}.{hint}")
     signal = settings.pop("signal", "preference")
+    faults = Faults()
     if signal not in typing.get_args(Signal):
-        raise InputError(f"{where}signal must be one of {', '.join(typing.get_args(Signal))}.")
-    return Model(_build(ALGORITHMS[algorithm], settings, where), signal)
+        faults.append(f"{where}signal must be one of {', '.join(typing.get_args(Signal))}.")
+    with faults.gathering():
+        built = _build(ALGORITHMS[algorithm], settings, where)
+    faults.raise_if_any()
+    return Model(built, signal)
 
 
 def to_row(model: Recommender) -> dict[str, Any]:
@@ -59,13 +63,17 @@ def to_row(model: Recommender) -> dict[str, Any]:
 
 def check_models(config: Config) -> None:
     """Find any fault in the models before a job spends time on data."""
+    faults = Faults()
     for name in (*config.models, *(config.evaluate.models if config.evaluate else ())):
-        recommender(name, config)
-    chosen = recommender(config.recommend.model, config)
-    if config.engine == "joins":
-        for_joins(chosen)
-        if config.recommend.reasons:
-            raise InputError('recommend.reasons needs engine = "blocks".')
+        with faults.gathering():
+            recommender(name, config)
+    with faults.gathering():
+        chosen = recommender(config.recommend.model, config)
+        if config.engine == "joins":
+            for_joins(chosen)
+    if config.engine == "joins" and config.recommend.reasons:
+        faults.append('recommend.reasons needs engine = "blocks".')
+    faults.raise_if_any()
 
 
 def for_joins(model: Recommender) -> ItemKnn:
@@ -81,11 +89,12 @@ def for_joins(model: Recommender) -> ItemKnn:
 
 def _build(kind: type[Any], settings: dict[str, Any], where: str) -> Any:
     keys = [field.name for field in dataclasses.fields(kind)]
-    for key in settings:
-        if key not in keys:
-            meant = nearest(key, [*keys, "algorithm", *(() if kind is Auto else ("signal",))])
-            raise InputError(f"Unknown key {where}{key}. Did you mean {where}{meant}?")
+    known = [where + key for key in (*keys, "algorithm", *(() if kind is Auto else ("signal",)))]
+    unknown = [where + key for key in settings if key not in keys]
+    faults = Faults(f"Unknown key {key}.{suggestion(key, known)}" for key in unknown)
     try:
-        return TypeAdapter(kind).validate_python(settings)
+        built = TypeAdapter(kind).validate_python(settings)
     except ValidationError as error:
-        raise explained(error, where, lambda _: keys) from error
+        faults += explained(error, where, lambda _: keys).args
+    faults.raise_if_any()
+    return built

@@ -49,6 +49,13 @@ Several = BeforeValidator(lambda value: value if isinstance(value, list | tuple)
 Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
 NotEmpty = Field(min_length=1)
 RULES = ("users", "allow_items", "deny_items", "exclude")
+# What databases, pandas, R, JavaScript and spreadsheets write where a value is missing.
+NULL_IDS = [
+    "NULL", "null", "(null)", "\\N", "NaN", "nan", "None", "<NA>", "NA", "N/A", "n/a", "undefined",
+    "#N/A", "#REF!", "#VALUE!", "#NAME?",
+]  # fmt: skip
+# A whole number that was saved as a float or a decimal. In 1.000 the point may group thousands.
+WHOLE_WITH_POINT = "^(?!-?[0-9]{1,3}[.]000$)-?[0-9]+[.]0+$"
 
 
 class Section(BaseModel):
@@ -62,13 +69,18 @@ class Source(Section):
 
     path: Text | None = None
     table: Text | None = None
-    format: Literal["parquet", "csv", "tsv", "json", "preflib"] | None = None
+    format: Literal["parquet", "csv", "tsv", "json", "xlsx", "preflib"] | None = None
     separator: Text | None = None
+    quote: Literal['"', ""] = '"'
+    escape: Literal['"', "\\"] | None = None
+    sheet: Text | None = None
     columns: list[Text] | None = None
     encoding: Text = "utf-8"
     decimal: Literal[".", ","] | None = None
     user: Text | None = None
     item: Text | None = None
+    null_ids: Annotated[list[str], Several] = NULL_IDS
+    exact_ids: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +112,7 @@ class RatingsSource(RatedSource):
     implicit: bool = False
     unrated_value: float | None = None
     max_rejected_share: Share = 0.05
+    max_user_items: PositiveInt | None = None
 
 
 class ItemsSource(Source):
@@ -136,6 +149,10 @@ class Recommend(Section):
     deny_items: Source | None = None
     exclude: Source | None = None
     fallback_topic: Text | None = None
+
+    @property
+    def has_item_rules(self) -> bool:
+        return bool(self.allow_items or self.deny_items)
 
 
 class Evaluate(Section):
@@ -220,6 +237,8 @@ class Publish(Section):
     database: Annotated[str, Field(pattern=r"^\w+(\.\w+)?$")] | None = None
     min_share: Share = 0.8
     max_fallback_rise: Share = 0.2
+    min_item_share: Share = 0.5
+    min_kept_share: Share = 0.3
 
 
 class Config(Section):

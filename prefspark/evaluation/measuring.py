@@ -23,6 +23,9 @@ from prefspark.models.ratings import Ratings
 from prefspark.models.scorers import Scorer
 
 RELEVANT_SHARE = 0.8  # By default, ratings from this quantile up are relevant.
+# Among a protocol's candidates, this stands for all items, but only for the users who have no
+# training ratings. The other candidates then leave those users out.
+NEW_USERS = "new_users"
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ class Examiner:
     def scorer(self, scorer: Scorer, history: Block) -> Block:
         seen, depth = history["ratings"], max(self.protocol.cutoffs)
         relevant = self._relevant(history)
-        best = {name: TopK(depth, seen, allowed) for name, allowed in self.allowed.items()}
+        masks = {name: allowed for name, allowed in self.allowed.items() if name != NEW_USERS}
+        best = {name: TopK(depth, seen, allowed) for name, allowed in masks.items()}
         # A user with no training ratings gets no list from a model, and all their items tie.
         atop = {name: np.full(seen.shape[0], 0.5) for name in best}
         is_tested = sum(np.diff(each.indptr) for each in relevant.values()) > 0
@@ -75,15 +79,22 @@ class Examiner:
 
         def rank(start: int, stop: int) -> None:
             for tile in scorer.tiles(rows[start:stop], floor):
-                for name, allowed in self.allowed.items():
+                for name, allowed in masks.items():
                     best[name].offer(tile)
                     if self.protocol.with_atop:
                         add_atop(tile, relevant[name], seen, allowed, atop[name])
 
         in_chunks(rank, len(rows), ROWS_PER_CHUNK)
+        lists = {name: each.finish()[0] for name, each in best.items()}
+        if NEW_USERS in self.allowed:
+            popular = np.argsort(-self.counts, kind="stable")[
+                : min(depth, np.count_nonzero(self.counts))
+            ]
+            lists[NEW_USERS] = np.broadcast_to(popular, (seen.shape[0], len(popular)))
+            atop[NEW_USERS] = np.full(seen.shape[0], np.nan)
         return {
-            name: self._result(name, history, relevant[name], best[name].finish()[0], atop[name])
-            for name in best
+            name: self._result(name, history, relevant[name], lists[name], atop[name])
+            for name in lists
         }
 
     def outside(self, lists: Blocks, training: Ratings) -> Blocks:
@@ -108,8 +119,13 @@ class Examiner:
     def _relevant(self, history: Block) -> dict[str, csr_array]:
         test = history["test"]
         is_liked = is_relevant(test.data, self.protocol.relevant)
+        is_apart = (np.diff(history["ratings"].indptr) == 0)[entry_rows(test)] & (
+            NEW_USERS in self.allowed
+        )
         return {
-            name: select_entries(test, is_liked & allowed[test.indices])
+            name: select_entries(
+                test, is_liked & allowed[test.indices] & (is_apart == (name == NEW_USERS))
+            )
             for name, allowed in self.allowed.items()
         }
 

@@ -1,88 +1,70 @@
 """Reading ranked lists, from experts or from judges."""
 
-from pathlib import PurePosixPath
-from urllib.parse import unquote
-
-import pandas as pd
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from prefspark.config.schema import Source
-from prefspark.errors import InputError
 from prefspark.progress import log
 from prefspark.spark.failures import refuse_sql
-from prefspark.tables import values
-from prefspark.tables.columns import MALFORMED, Input, quoted
-from prefspark.tables.reading import format_of, read
+from prefspark.tables import ids, values
+from prefspark.tables.columns import MALFORMED, Input
+from prefspark.tables.lookups import refusals
 
 ONLY_TOPIC = "all"
-MOST_PREFLIB_ENTRIES = 20_000_000
-
-
-def open_lists(spark: SparkSession, key: str, source: Source, author: str) -> Input:
-    """`author` is the column that says whose list a row is in: "expert" or "judge"."""
-    if format_of(source) == "preflib":
-        return Input(_read_preflib(spark, key, source.path or "", author), key, source)
-    return read(spark, key, source)
 
 
 def entries(table: Input, author: str) -> DataFrame:
     """topic, expert, expert_rank, item_id and position. A faulty row stops the query.
 
-    Leaving a row out would shift the rest of its list, so none is rejected quietly.
+    `author` is the column that says whose list a row is in: "expert" or "judge". Leaving a row out
+    would shift the rest of its list, so only one that is in no list, such as a total, is skipped.
     """
-    ids = {
-        "topic": table.find("topic"),
-        "expert": table.need(author),
-        "item_id": table.need("item"),
-    }
+    who, item = table.need(author), table.need("item")
+    names = {"topic": table.find("topic"), "expert": who, "item_id": item}
     numbers = {"expert_rank": table.find("expert_rank"), "position": table.need("position")}
-    used = {name: column for name, column in (ids | numbers).items() if column}
+    used = {name: column for name, column in (names | numbers).items() if column}
     faults = [
-        (
-            table.is_malformed,
-            f"the wrong number of fields (check {table.key}.separator, and line breaks in cells)",
-        )
+        (condition, f"a {name}. {ids.ADVICE[name].format(key=table.key)}")
+        for condition, name in ids.damage(table, *filter(None, names.values()))
     ]
     for name, column in used.items():
-        faults.append((values.is_blank(table, column), f"no {name.replace('expert', author)}"))
-        if name in ids:
-            faults.append(
-                (values.is_garbled(table, column), f"garbled text (set {table.key}.encoding)")
-            )
-        else:
+        is_missing = ids.is_missing if name == "item_id" else values.is_blank
+        faults.append((is_missing(table, column), f"no {name.replace('expert', author)}."))
+        if name in numbers:
             faults += [
                 (
                     values.is_ambiguous_number(table, column),
-                    f"an ambiguous {name} (set {table.key}.decimal)",
+                    f"an ambiguous {name}. Set {table.key}.decimal.",
                 ),
-                (f"{values.number(table, column)} IS NULL", f"a {name} that is not a number"),
+                (f"{values.number(table, column)} IS NULL", f"no number as its {name}."),
             ]
+    malformed = f"the wrong number of fields. Check {table.key}.separator, and its quotes."
     line = table.line(used.values())
-    checks = " ".join(
-        f"WHEN {condition} THEN "
-        + refuse_sql(f"{values.literal(f'{table.label} has a row with {fault}: ')}, {line}")
-        for condition, fault in faults
+    is_entry = (
+        f"CASE {refusals(table, [(table.is_malformed, malformed)], line)} "
+        f"WHEN {values.is_blank(table, who)} AND {values.is_blank(table, item)} THEN false "
+        f"{refusals(table, faults, line)} ELSE true END"
     )
     unused = [
         name
-        for name in table.frame.columns
-        if quoted(name) not in used.values() and name != MALFORMED
+        for name, (column, _) in table.columns.items()
+        if column not in used.values() and name != MALFORMED
     ]
     for role in ("topic", "expert_rank") if unused and author == "expert" else ():
         if role not in used:
             advice = f"If it is among {unused}, set {table.key}.{role}"
             log.info("%s has no %s column. %s", table.label, role, advice)
-    # Text pasted into a spreadsheet brings no-break spaces, which would split a name.
-    if table.is_text:
-        ids = {name: each and f"trim(replace({each}, '\xa0', ' '))" for name, each in ids.items()}
-    rank = numbers["expert_rank"]
-    return table.frame.where(f"CASE {checks} ELSE true END").selectExpr(
-        f"{ids['topic'] or repr(ONLY_TOPIC)} AS topic",
-        f"{ids['expert']} AS expert",
+
+    def name_in(column: str) -> str:
+        # Text pasted into a spreadsheet brings no-break spaces, which would split a name.
+        name = ids.read(table, column)
+        return f"trim(replace({name}, '\xa0', ' '))" if table.is_text else name
+
+    topic, rank = names["topic"], numbers["expert_rank"]
+    return table.frame.where(is_entry).selectExpr(
+        f"{name_in(topic) if topic else repr(ONLY_TOPIC)} AS topic",
+        f"{name_in(who)} AS expert",
         f"{values.number(table, rank) if rank else '1d'} AS expert_rank",
-        f"{ids['item_id']} AS item_id",
+        f"{name_in(item)} AS item_id",
         f"{values.number(table, used['position'])} AS position",
     )
 
@@ -121,37 +103,3 @@ def unfolded(lists: DataFrame, *kept: str) -> DataFrame:
     return lists.selectExpr("*", "posexplode(items) AS (at, item_id)").selectExpr(
         *kept, "item_id", f"if(backwards IS NULL, at + 1d, ({first} + {last}) / 2) AS place"
     )
-
-
-def _read_preflib(spark: SparkSession, key: str, path: str, author: str) -> DataFrame:
-    """Each file is a topic, each voter an expert, and alternatives go by their names."""
-    from preflibtools.instances import OrdinalInstance  # Slow to import, and rarely needed.
-
-    try:
-        files = spark.read.text(path, wholetext=True).select(F.input_file_name(), "value").collect()
-    except AnalysisException as error:
-        raise InputError(f"Cannot read {key} ({path}). The path does not exist.") from error
-    rows: list[tuple[str, int, str, int]] = []
-    for uri, text in files:
-        file, instance = PurePosixPath(unquote(uri)), OrdinalInstance()
-        topic = file.stem if len(files) == 1 else file.name
-        try:
-            lines = [line for line in text.lstrip("\ufeff").splitlines() if line.strip()]
-            instance.parse_str("\n".join(lines), "toi", autocorrect=True)
-        except (ValueError, IndexError, TypeError) as error:
-            raise InputError(
-                f"{key} ({file.name}) is not a PrefLib file of orders: {error}"
-            ) from error
-        counts, names = instance.multiplicity, instance.alternatives_name
-        size = sum(count * sum(map(len, order)) for order, count in counts.items())
-        if len(rows) + size > MOST_PREFLIB_ENTRIES:
-            raise InputError(f"{key} has over {MOST_PREFLIB_ENTRIES:,} entries. Use Parquet.")
-        voters = (order for order, count in counts.items() for _ in range(count))
-        rows += [
-            (topic, voter, names.get(alternative, str(alternative)), position)
-            for voter, order in enumerate(voters, 1)
-            for position, tied in enumerate(order, 1)
-            for alternative in tied
-        ]
-    schema = f"topic string, {author} long, item_id string, position long"
-    return spark.createDataFrame(pd.DataFrame(rows) if rows else [], schema)

@@ -5,7 +5,7 @@ from pyspark.sql import functions as F
 
 from prefspark.experts.lists import placed, unfolded
 from prefspark.spark.failures import refuse_sql
-from prefspark.tables.lookups import as_id
+from prefspark.tables import ids
 
 METRICS = ("precision", "fpr", "fnr", "mean_precision", "map", "mrr", "mae", "rmse", "msrcc")
 
@@ -14,7 +14,7 @@ def measure(consensus: DataFrame, reference: DataFrame, cutoff: int) -> dict[str
     """Each metric, averaged over a topic's judges and then over topics."""
     types, given = dict(consensus.dtypes), dict(reference.dtypes)
     keys = [
-        f"{as_id(key, given[key], types[key], 'consensus.reference')} AS {key}"
+        f"{ids.in_type(key, given[key], types[key], 'consensus.reference')} AS {key}"
         for key in ("topic", "item_id")
     ]
     judged = reference.selectExpr(*keys, "expert", "expert_rank", "position")

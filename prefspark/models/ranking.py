@@ -1,6 +1,6 @@
 """From a model to a block of users' lists, and from lists to their reasons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
 from prefspark.kernels.arrays import row_entries
+from prefspark.kernels.group_rules import GroupRule
 from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import NOTHING, TopK
@@ -43,6 +44,7 @@ def rank_users(
     n: int,
     seen: csr_array,
     allowed: np.ndarray | None = None,
+    group_rules: Sequence[GroupRule] = (),
 ) -> Iterator[Ranked]:
     """The n best items that are allowed and not seen, for some rows of a history.
 
@@ -51,10 +53,13 @@ def rank_users(
     users = rows + history["first"]
     if len(rows) < seen.shape[0]:  # Folding a user in is work, so leave the others out.
         history, seen = only_users(history, rows), seen[rows]
+        group_rules = [rule._replace(groups=rule.groups[rows]) for rule in group_rules]
     scorer, best = model.scorer(history, parts), TopK(n, seen, allowed)
 
     def rank(batch: np.ndarray, start: int, stop: int) -> None:
         for tile in scorer.tiles(batch[start:stop], best.floor):
+            for rule in group_rules:
+                rule.apply(tile)
             best.offer(tile)
 
     for first in range(0, len(rows), USERS_PER_BATCH):

@@ -11,7 +11,14 @@ from scipy.sparse import csr_array
 from prefspark.blocks.collection import Block, Blocks, LocalBlocks
 from prefspark.blocks.layout import Layout
 from prefspark.blocks.matrix import Matrix, total
-from prefspark.kernels.arrays import entry_rows, ones, stack, stack_sparse, with_values
+from prefspark.kernels.arrays import (
+    entry_rows,
+    ones,
+    select_entries,
+    stack,
+    stack_sparse,
+    with_values,
+)
 
 Signal = Literal["preference", "rating", "binary", "residual"]
 BASELINE_ROUNDS, ITEM_DAMPING, USER_DAMPING = 10, 10, 15
@@ -77,6 +84,13 @@ def only_users(history: Block, rows: np.ndarray) -> Block:
     ratings = history["ratings"]
     preferences = with_values(ratings, history["preferences"])[rows].data
     return {"ratings": ratings[rows], "preferences": preferences}
+
+
+def emptied(users: np.ndarray, history: Block) -> Block:
+    """The history with no ratings in the rows of the users who have these numbers."""
+    kept = ~np.isin(entry_rows(history["ratings"]) + history["first"], users)
+    ratings = select_entries(history["ratings"], kept)
+    return history | {"ratings": ratings, "preferences": history["preferences"][kept]}
 
 
 def signal_of(history: Block, name: Signal, baseline: Block) -> csr_array:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block, Blocks
-from prefspark.blocks.layout import RATING_BYTES
+from prefspark.blocks.layout import RATING_BYTES, Layout
 from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.kernels import sgd
@@ -53,8 +53,11 @@ class BiasedSvd(Algorithm):
             )  # fmt: skip
             return part
 
-        rows = signals.layout.users + 2 * signals.layout.items
-        return _in_one_task("SVD by gradient descent", signals, rows * self.factors, learn, context)
+        size = self.memory(signals.layout)
+        return _in_one_task("SVD by gradient descent", signals, size, learn, context)
+
+    def memory(self, layout: Layout) -> int:
+        return _memory((layout.users + 2 * layout.items) * self.factors, layout)
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
         (part,) = parts
@@ -113,7 +116,9 @@ class BprFactors(Pairwise):
             return {"factors": items, "biases": biases, "draws": draws}
 
         rows = signals.layout.users + signals.layout.items
-        return _in_one_task("BPR", signals, rows * self.factors, learn, context)
+        return _in_one_task(
+            "BPR", signals, _memory(rows * self.factors, signals.layout), learn, context
+        )
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
         (part,) = parts
@@ -141,17 +146,27 @@ class BprSlim(Pairwise):
                 sgd.fit_item_weights(drawn, *pattern(matrix), weights, *self._rates)
             return {"weights": np.ascontiguousarray(weights.T)}
 
-        return _in_one_task(f"SLIM on {items:,} items", signals, 2 * items**2, learn, context)
+        return _in_one_task(
+            f"SLIM on {items:,} items",
+            signals,
+            _memory(2 * items**2, signals.layout),
+            learn,
+            context,
+        )
 
     def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
         return ItemWeights(ones(signals), parts[0]["weights"], np.arange(signals.shape[1]))
 
 
+def _memory(parameters: int, layout: Layout) -> int:
+    return 4 * parameters + RATING_BYTES * layout.ratings
+
+
 def _in_one_task(
-    what: str, signals: Matrix, parameters: int, learn: Callable[..., Block], context: Context
+    what: str, signals: Matrix, size: int, learn: Callable[..., Block], context: Context
 ) -> Blocks:
     """Run `learn(matrix, start)`, where `start(rows, columns)` draws first values."""
-    context.require_memory(what, 4 * parameters + RATING_BYTES * signals.layout.ratings)
+    context.require_memory(what, size)
 
     def work(matrix: csr_array) -> Block:
         random = np.random.default_rng(context.seed)

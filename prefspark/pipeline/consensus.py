@@ -14,6 +14,7 @@ from prefspark.experts.weights import weighting
 from prefspark.spark.settings import partitions_for
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.columns import Input
+from prefspark.tables.matching import TEST_ITEMS, check_match
 
 METRICS = pa.schema({"method": pa.string(), "metric": pa.string(), "value": pa.float64()})
 
@@ -42,7 +43,9 @@ def agree(
         if reference is None:
             return Agreed(table, count, None)
         _size(reference)
-        judged, found = entries(reference, "judge"), []
+        judged, found = workspace.save(None, entries(reference, "judge")), []
+        given, known = judged.select("item_id"), table.select("item_id")
+        check_match(reference, "item ids", given, known, TEST_ITEMS, "the experts' lists")
         for method in dict.fromkeys([settings.method, *settings.compare]):
             is_main = method == settings.method
             ranking = (

@@ -14,20 +14,21 @@ from prefspark.config.recommenders import context, recommender
 from prefspark.config.schema import Config, Evaluate
 from prefspark.errors import InputError
 from prefspark.evaluation import tables
-from prefspark.evaluation.measuring import Protocol, lowest_relevant
+from prefspark.evaluation.measuring import NEW_USERS, Protocol, lowest_relevant
 from prefspark.evaluation.running import run_study
 from prefspark.evaluation.summary import Study, all_results, summarise
 from prefspark.kernels.top_k import NOTHING
 from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
 from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.splitting import checked_for, divide
+from prefspark.pipeline.splitting import check_for, divide
 from prefspark.progress import log
 from prefspark.spark.failures import refuse_sql
 from prefspark.spark.workspace import Workspace
 from prefspark.tables import values
 from prefspark.tables.columns import Input
 from prefspark.tables.lookups import with_ids
+from prefspark.tables.matching import OUTSIDE_LISTS
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class Evaluated:
 def evaluate(
     inputs: Mapping[str, Input], config: Config, workspace: Workspace, run_id: str | None
 ) -> Evaluated:
-    settings, checked = config.evaluate or Evaluate(), checked_for(inputs["ratings"], config)
-    with workspace.sized_for(checked.count):
-        divided = divide(checked, inputs.get("evaluate.test"), config, workspace)
+    settings, check = config.evaluate or Evaluate(), check_for(inputs["ratings"], config)
+    with workspace.sized_for(check.estimated_rows):
+        divided = divide(check, inputs.get("evaluate.test"), config, workspace)
         prepared = divided.prepared
         ratings = prepared.ratings(config)
         protocol = _protocol(settings, ratings)
@@ -58,7 +59,7 @@ def evaluate(
         entrants: list[Recommender | Blocks] = [
             *(recommender(name, config) for name in names),
             *(
-                _packed_lists(inputs[f"evaluate.lists.{name}"], prepared, protocol)
+                _packed_lists(inputs[f"evaluate.lists.{name}"], prepared, protocol, workspace)
                 for name in settings.lists
             ),
         ]
@@ -72,6 +73,11 @@ def evaluate(
         notes = [_why_skipped(name, protocol, prepared.layout) for name in skipped]
         if not metrics:
             raise InputError(f"There is nothing to measure. {notes[0]}")
+        if any(row["candidates"] == NEW_USERS for row in metrics):
+            notes.append(
+                f"Users with no history count only under {NEW_USERS}. There each of our models "
+                "lists the most popular items, as the job would."
+            )
         for note in notes:
             log.info("%s", note)
         wanted = {"user_metrics": (tables.user_rows, tables.USER_METRICS)}
@@ -102,7 +108,8 @@ def _protocol(settings: Evaluate, ratings: Ratings) -> Protocol:
     return Protocol(
         lowest_relevant(ratings) if settings.relevant is None else settings.relevant,
         tuple(sorted(settings.cutoffs)),
-        tuple(settings.candidates),
+        # Another system may serve users of whom our models know nothing, so they count apart.
+        (*settings.candidates, *([NEW_USERS] if settings.lists else [])),
         settings.head_items,
         with_lists=settings.write_lists,
     )
@@ -120,15 +127,17 @@ def _why_skipped(candidates: str, protocol: Protocol, layout: Layout) -> str:
     )
 
 
-def _packed_lists(table: Input, prepared: Prepared, protocol: Protocol) -> SparkBlocks:
+def _packed_lists(
+    table: Input, prepared: Prepared, protocol: Protocol, workspace: Workspace
+) -> SparkBlocks:
     """Users x places of item numbers, in the order of `rank`. An item counts the first time."""
-    types = {"user": prepared.users.id_type, "item": prepared.items.id_type}
+    sides = {each.side: (each.table, OUTSIDE_LISTS) for each in (prepared.users, prepared.items)}
     no_rank = refuse_sql(values.literal(f"{table.label} has a rank that is not a number."))
     rank = f"coalesce({values.number(table, table.need('rank'))}, {no_rank}) AS rank"
     in_order = Window.partitionBy("user_id").orderBy("rank", "item_id")
     depth = max(protocol.cutoffs) + protocol.head_items
     rows = (
-        with_ids(table, types, rank)
+        with_ids(table, sides, workspace, rank)
         .groupBy("user_id", "item_id")
         .agg(F.min("rank").alias("rank"))
         .withColumn("place", F.row_number().over(in_order) - 1)

@@ -8,12 +8,17 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 
-def neighbours(pairs: DataFrame, k: int, shrinkage: float) -> DataFrame:
-    """item, similar_item, rank and score: each item's k best binary cosines."""
+def neighbours(
+    pairs: DataFrame, k: int, shrinkage: float, allowed: DataFrame | None = None
+) -> DataFrame:
+    """item, similar_item, rank and score: each item's k best cosines with `allowed` items."""
     rated = pairs.select("user", "item")
     counts = rated.groupBy("item").agg(F.count("*").alias("raters"))
+    candidates = (
+        rated if allowed is None else rated.join(allowed, "item", "left_semi").select(rated.columns)
+    )
     cosines = (
-        rated.join(rated.toDF("user", "similar_item"), "user", "inner")
+        rated.join(candidates.toDF("user", "similar_item"), "user", "inner")
         .where("item != similar_item")
         .groupBy("item", "similar_item")
         .agg(F.count("*").alias("shared"))

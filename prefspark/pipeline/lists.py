@@ -1,5 +1,6 @@
 """The model's own lists and their reasons, under the rules, from either engine."""
 
+import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +9,19 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
 from prefspark.blocks.distributed import SparkBlocks
+from prefspark.blocks.packing import block_of
 from prefspark.config.recommenders import for_joins
-from prefspark.kernels.arrays import ones
+from prefspark.kernels.arrays import entry_rows, ones
+from prefspark.kernels.group_rules import NO_GROUP, GroupRule
 from prefspark.models.ranking import LISTS, REASONS, Ranked, list_rows, rank_users, reason_rows
 from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
 from prefspark.pipeline.rules import Rules
 from prefspark.pipeline.train import Trained
-from prefspark.progress import log
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Lister:
     def reasons(self, count: int, sample: int | None = None) -> DataFrame:
         """For each listed item its `count` strongest rated items, then a row for the rest.
 
-        With `sample`, for only that many users.
+        With `sample`, for only that many users of a block.
         """
         rows = self._by_blocks(lambda ranked: reason_rows(ranked, count), REASONS, sample)
         named = self.prepared.items.decode(self.prepared.with_ids(rows), "because_", "left")
@@ -61,49 +64,77 @@ class Lister:
         def rank(
             _: int, own: list[Block], parts: list[Block], *packed: list[Block]
         ) -> Iterator[pa.RecordBatch]:
-            history, rules = own[0], dict(zip(names, packed, strict=True))
+            history = own[0]
+            rules = {name: each[0]["pairs"] for name, each in zip(names, packed, strict=True)}
             seen = history["ratings"]
             is_served = np.diff(seen.indptr) > 0
             if "wanted" in rules:
-                is_served &= np.diff(rules["wanted"][0]["pairs"].indptr) > 0
-            if "excluded" in rules:
-                seen = ones(seen) + rules["excluded"][0]["pairs"]
+                is_served &= np.diff(rules["wanted"].indptr) > 0
             rows = np.flatnonzero(is_served)
             if sample is not None:
                 rows = rows[:: max(len(rows) // sample, 1)][:sample]
-            yield from map(to_rows, rank_users(model, parts, history, rows, n, seen, allowed))
+            if not len(rows):
+                return
+            if "excluded" in rules:
+                seen = ones(seen) + rules["excluded"]
+            by_group = [
+                GroupRule(_groups(rules[f"{name}_leaders"]), rules[name], name == "allow")
+                for name in ("allow", "deny")
+                if name in rules
+            ]
+            ranked = rank_users(model, parts, history, rows, n, seen, allowed, by_group)
+            yield from map(to_rows, ranked)
 
         histories, parts = self.prepared.histories, self.trained.parts
         assert histories is not None
         assert isinstance(parts, SparkBlocks)
         inputs = [histories, *self._packed.values()]
-        if sample is not None:  # The first block has users enough.
-            inputs = [each.narrowed(1) for each in inputs]
+        if sample is not None:
+            inputs = [each.narrowed(self._blocks_with(sample)) for each in inputs]
         return inputs[0].table(rank, schema, parts.everywhere(inputs[0].count), *inputs[1:])
+
+    def _blocks_with(self, users: int) -> int:
+        """How many blocks, from the first, hold that many of the users who get a list."""
+        last = users - 1
+        if self.rules.users is not None:
+            numbers = self.prepared.users.encode(self.rules.users).orderBy("user").head(users)
+            last = numbers[-1].user if numbers else 0
+        layout = self.prepared.layout
+        return min(bisect.bisect_right(layout.user_bounds, last), layout.count)
 
     @cached_property
     def _allowed(self) -> np.ndarray | None:
-        if not self.rules.limits_items:
-            return None
-        allowed = np.zeros(self.prepared.items.count, bool)
-        numbers = self.rules.allowed(self.prepared.items.table).select("item").toArrow()
-        allowed[numbers["item"].to_numpy()] = True
-        log.info(
-            "The rules allow %s of the %s rated items", f"{len(numbers):,}", f"{len(allowed):,}"
-        )
-        return allowed
+        return self.rules.allowed_numbers(self.prepared.items)
 
     @cached_property
     def _packed(self) -> dict[str, SparkBlocks]:
         """The rules about users, in blocks like the ratings'."""
         prepared, pairs = self.prepared, {}
         if self.rules.users is not None:
-            pairs["wanted"] = prepared.users.encode(self.rules.users).withColumn("item", F.lit(0))
+            pairs["wanted"] = prepared.users.encode(self.rules.users).selectExpr(
+                "user", "0 AS item"
+            )
         if self.rules.exclude is not None:
             pairs["excluded"] = prepared.numbered(self.rules.exclude).distinct()
-        pairs = {name: each.withColumn("items", F.array("item")) for name, each in pairs.items()}
-        width = prepared.layout.items
-        return {name: prepared.packed(each, {"pairs": "1"}, width) for name, each in pairs.items()}
+        # A block holds a group's items once, in the row of its first member there: the leader.
+        block = block_of(prepared.layout.user_bounds)
+        for name, groups in self.rules.groups.items():
+            members = prepared.users.encode(groups.members).selectExpr(
+                "user", "group", f"min(user) OVER (PARTITION BY group, {block}) AS leader"
+            )
+            pairs[f"{name}_leaders"] = members.selectExpr(
+                "user", "0 AS item", "user - leader AS value"
+            )
+            leaders = members.where("user = leader")
+            pairs[name] = prepared.items.encode(leaders.join(groups.items, "group", "inner"))
+        return {
+            name: prepared.packed(
+                each.withColumn("items", F.array("item")),
+                {"pairs": "value" if "value" in each.columns else "1"},
+                prepared.layout.items,
+            )
+            for name, each in pairs.items()
+        }
 
     def _by_joins(self, neighbours: DataFrame) -> DataFrame:
         prepared, rules, preferences = self.prepared, self.rules, self.prepared.preferences
@@ -113,6 +144,13 @@ class Lister:
             neighbours = neighbours.join(rules.allowed(prepared.items.table), "item", "left_semi")
         k = for_joins(self.trained.model).neighbours
         scores = joins.scores(prepared.numbered(preferences), neighbours, k)
-        if rules.exclude is not None:
-            scores = scores.join(prepared.numbered(rules.exclude), ["user", "item"], "left_anti")
+        if rules.exclude is not None or rules.groups:
+            scores = prepared.numbered(rules.allowed_pairs(prepared.with_ids(scores)))
         return joins.top_lists(scores, self.n)
+
+
+def _groups(leaders: csr_array) -> np.ndarray:
+    """Each user's leader, from the number of rows that it lies above the user."""
+    groups, members = np.full(leaders.shape[0], NO_GROUP), entry_rows(leaders)
+    groups[members] = members - leaders.data
+    return groups

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from prefspark.config.loading import Settings, dotted, merged, validated
 from prefspark.config.schema import Config
-from prefspark.errors import InputError
+from prefspark.errors import Faults
 from prefspark.runs.record import Record
 
 
@@ -58,18 +58,19 @@ def configured(config: Config) -> list[str]:
 
 def require_inputs(steps: list[str], config: Config) -> None:
     reads = [STEPS[step].reads for step in steps]
+    faults, named = Faults(), {"ratings"}
     if not config.ratings.place and (not steps or is_among("ratings", reads)):
-        raise InputError(
-            "Set ratings.path or ratings.table, as in --set ratings.path=ratings.parquet"
-        )
+        faults.append("Set ratings.path or ratings.table, as in --set ratings.path=ratings.parquet")
     needs_experts = "consensus" in steps or (
         "recommend" in steps and config.recommend.fallback_topic
     )
     if needs_experts and not (config.experts and config.experts.place):
-        raise InputError("Set experts.path or experts.table, as in --set experts.path=lists.csv")
+        faults.append("Set experts.path or experts.table, as in --set experts.path=lists.csv")
+        named.add("experts")
     for key, source in config.input_sections().items():
-        if is_among(key, reads) and not source.place:
-            raise InputError(f"[{key}] needs a path or a table.")
+        if is_among(key, reads) and not source.place and key not in named:
+            faults.append(f"[{key}] needs a path or a table.")
+    faults.raise_if_any()
 
 
 def earlier(step: str) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -10,8 +11,12 @@ from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout, block_count
 from prefspark.blocks.packing import pack
 from prefspark.config.schema import Config
-from prefspark.models.ratings import Ratings
+from prefspark.models.ratings import Ratings, emptied
 from prefspark.spark.workspace import Workspace
+from prefspark.tables import ids
+from prefspark.tables.bots import bot_limit, bots, without_bots
+from prefspark.tables.columns import Wanted
+from prefspark.tables.matching import NEW_RATINGS, check_match
 from prefspark.tables.numbering import Numbers, number
 from prefspark.tables.preferences import to_preferences
 
@@ -20,18 +25,31 @@ USER_NUMBERS, ITEM_NUMBERS, RATING_BLOCKS = "user_numbers", "item_numbers", "rat
 
 @dataclass(frozen=True)
 class Prepared:
-    """`histories` is None under the joins engine, which needs no blocks."""
+    """`histories` is None under the joins engine, which needs no blocks.
+
+    If there are bots, they are the users with more than `max_user_items`. They get lists, but no
+    model learns from them, and the items that only they have rated get no number.
+    """
 
     preferences: DataFrame
     users: Numbers
     items: Numbers
     layout: Layout
     histories: SparkBlocks | None
+    max_user_items: int | None = None
 
     def ratings(self, config: Config) -> Ratings:
+        """What models learn from."""
         assert self.histories is not None
-        weights = config.preference.alpha, config.preference.beta
-        return Ratings(self.histories.shelved(), self.layout, weights)
+        weights, histories = (config.preference.alpha, config.preference.beta), self.histories
+        if self.max_user_items:
+            numbers = bots(self.users, self.max_user_items).select("user").toArrow()["user"]
+            histories = histories.map(partial(emptied, numbers.to_numpy()))
+        return Ratings(histories.shelved(), self.layout, weights)
+
+    def pairs(self) -> DataFrame:
+        """The same for the joins engine, as rows of user and item numbers."""
+        return self.numbered(without_bots(self.preferences, self.users, self.max_user_items))
 
     def packed(self, groups: DataFrame, values: dict[str, str], width: int) -> SparkBlocks:
         """Another table about these users, in blocks like their histories."""
@@ -61,8 +79,9 @@ def number_and_pack(
     preferences = to_preferences(levels)
     if known_items and (given := dict(preferences.dtypes)["item_id"]) != known_items.id_type:
         # An id that is spelled otherwise in the model's type, such as 007, is not one of its items.
-        item_id = f"try_cast(id AS {known_items.id_type})"
-        same = f"if(try_cast({item_id} AS {given}) = id, {item_id}, NULL)"
+        item_id = ids.in_type("id", given, known_items.id_type, None)
+        is_same = f"{ids.as_text(item_id, known_items.id_type)} = {ids.as_text('id', given)}"
+        same = f"if({is_same}, {item_id}, NULL)"
         levels = levels.withColumn("items", F.expr(f"transform(items, id -> {same})"))
         preferences = to_preferences(levels).where("item_id IS NOT NULL")
     # Numbering and packing end in few tasks, so the other work fills the idle cores.
@@ -70,6 +89,11 @@ def number_and_pack(
         numbering = workspace.start(pool, number, levels, "user", workspace, name(USER_NUMBERS))
         items = known_items or number(levels, "item", workspace, name(ITEM_NUMBERS))
         users = numbering.result()
+        limit = None if known_items else bot_limit(users, config.ratings.max_user_items)
+        if limit:
+            items = number(
+                without_bots(levels, users, limit), "item", workspace, name(ITEM_NUMBERS)
+            )
         blocks = block_count(users.ratings, max(users.count, items.count), config.block_mb)
         layout = Layout(users.bounds(blocks), items.bounds(blocks), users.ratings)
 
@@ -84,7 +108,12 @@ def number_and_pack(
             spare = workspace.cores - 1 if packing and layout.count == 1 else 0
             written = preferences.coalesce(spare) if spare else preferences
             preferences = workspace.save("preferences", written)
-    return Prepared(preferences, users, items, layout, packing.result() if packing else None)
+    return Prepared(preferences, users, items, layout, packing.result() if packing else None, limit)
+
+
+def check_new_items(ratings: Wanted, levels: DataFrame, known_items: Numbers) -> None:
+    given, known = levels.selectExpr("explode(items)"), known_items.table.select("item_id")
+    check_match(ratings, "item ids", given, known, NEW_RATINGS, "the model")
 
 
 def _values(config: Config) -> dict[str, str]:

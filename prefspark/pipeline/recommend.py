@@ -26,10 +26,9 @@ class Recommended:
 def recommend(
     lister: Lister, consensus: DataFrame | None, config: Config, workspace: Workspace
 ) -> Recommended:
-    prepared, rules, topic = lister.prepared, lister.rules, config.recommend.fallback_topic
-    picks = None
+    prepared, rules, picks, topic = lister.prepared, lister.rules, None, None
     if consensus is not None:
-        picks, topic = usable_picks(consensus, prepared, rules, topic)
+        picks, topic = usable_picks(consensus, prepared, rules, config)
     table, own = workspace.save_totalled(RECOMMENDATIONS, lister.lists(), **SIZES)
     wanted = prepared.users.count if rules.users is None else rules.users.count()
     more = Counter[str]()

@@ -40,10 +40,14 @@ def forget_steps(run: Run, steps: tuple[str, ...]) -> None:
             run.delete(table)
 
 
-def record_lender(run: Run, lender: str) -> None:
-    """Clean-up spares the lender from now on, and not only once a step has finished."""
+def record_borrowing(run: Run, lender: str | None, runs_read: set[str]) -> None:
+    """Clean-up spares these runs from now on, and not only once a step has finished."""
+    if not lender and not runs_read:
+        return
     with run.editing() as record:
-        record["config"] = merged(record["config"], {"recommend": {"from_run": lender}})
+        record["reads_runs"] = sorted({*record.get("reads_runs", ()), *runs_read})
+        if lender:
+            record["config"] = merged(record["config"], {"recommend": {"from_run": lender}})
 
 
 def do_step(steps: Steps, name: str) -> None:
@@ -57,6 +61,7 @@ def do_step(steps: Steps, name: str) -> None:
     finally:
         if scratch := steps.workspace.scratch:
             with contextlib.suppress(Exception):  # Whatever stopped the step is the better error.
+                run.output.confirm_locks()
                 run.output.files.delete(scratch)
     with run.editing() as record:
         given = steps.config.model_dump(mode="json", exclude_unset=True, exclude={"spark"})

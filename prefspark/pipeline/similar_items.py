@@ -8,13 +8,42 @@ from pyspark.sql import DataFrame
 
 from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.distributed import SparkBlocks
+from prefspark.config.schema import Config
 from prefspark.kernels.arrays import entry_rows
+from prefspark.models.model import Recommender
+from prefspark.pipeline import joins
+from prefspark.pipeline.prepare import Prepared
+from prefspark.pipeline.rules import Rules
+from prefspark.spark.workspace import Workspace
 from prefspark.tables.numbering import Numbers
 
 SIMILAR_ITEMS = "similar_items"
 PAIRS = pa.schema(
     {"item": pa.int32(), "similar_item": pa.int32(), "rank": pa.int32(), "score": pa.float64()}
 )
+
+
+def save_ruled(
+    model: Recommender,
+    trained_on: Prepared,
+    rules: Rules,
+    config: Config,
+    workspace: Workspace,
+    name: str | None,
+) -> tuple[DataFrame, int]:
+    """A search among the allowed items. Those that are not allowed still get their own rows."""
+    k, shrinkage, items = config.recommend.similar, shrinkage_of(model), trained_on.items
+    if config.engine == "joins":
+        pairs = joins.neighbours(trained_on.pairs(), k, shrinkage, rules.allowed(items.table))
+    else:
+        signals = trained_on.ratings(config).signal("binary")
+        neighbours = signals.search_neighbours(k, shrinkage, rules.allowed_numbers(items))
+        pairs = similar_pairs(neighbours, trained_on.layout.item_bounds)
+    return workspace.save_counted(name, with_item_ids(pairs, items))
+
+
+def shrinkage_of(model: Recommender) -> float:
+    return getattr(getattr(model, "algorithm", None), "shrinkage", 0.0)
 
 
 def similar_pairs(neighbours: Blocks, bounds: tuple[int, ...]) -> DataFrame:

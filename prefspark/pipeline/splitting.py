@@ -13,10 +13,11 @@ from prefspark.pipeline.prepare import Prepared, number_and_pack
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.columns import Input
-from prefspark.tables.lookups import as_id
+from prefspark.tables.lookups import matched
+from prefspark.tables.matching import TEST_ITEMS, TEST_USERS
 from prefspark.tables.preferences import merge_duplicates, score_levels, to_levels, to_preferences
 from prefspark.tables.quantile import quantile
-from prefspark.tables.ratings import Checked, check
+from prefspark.tables.ratings import RatingsCheck
 
 DEFAULT_TEST_USERS = 0.2
 
@@ -25,11 +26,12 @@ DEFAULT_TEST_USERS = 0.2
 class Divided:
     prepared: Prepared
     splits: list[Split]
+    lowest_rating: float
 
 
-def checked_for(ratings: Input, config: Config) -> Checked:
+def check_for(ratings: Input, config: Config) -> RatingsCheck:
     is_timed = config.evaluate is not None and config.evaluate.split == "time"
-    return check(
+    return RatingsCheck(
         ratings,
         config.ratings,
         is_timed,
@@ -37,24 +39,34 @@ def checked_for(ratings: Input, config: Config) -> Checked:
     )
 
 
-def divide(checked: Checked, test: Input | None, config: Config, workspace: Workspace) -> Divided:
-    settings = config.evaluate or Evaluate()
-    if settings.split in ("kfold", "given_n"):
-        levels = score_levels(checked.rows, checked.count, config, workspace)
+def divide(
+    ratings: RatingsCheck, test: Input | None, config: Config, workspace: Workspace
+) -> Divided:
+    settings, size, held_out = config.evaluate or Evaluate(), ratings.estimated_rows, None
+    if settings.split == "time":
+        training, held_out = _cut_in_time(_read_once(ratings, workspace), settings)
+        scored = score_levels(lambda: training, size, config, workspace)
     else:
-        if settings.split == "time":
-            training, held_out = _cut_in_time(checked.rows, settings)
-        else:
-            training, held_out = checked.rows, _test_rows(test, checked.rows, config)
-        known = score_levels(training, checked.count, config, workspace)
+        scored = score_levels(ratings.usable_rows, size, config, workspace)
+        ratings.verdict()
+    levels, known = scored.levels, to_preferences(scored.levels)
+    if settings.split == "files":
+        held_out = _test_rows(test, known, config, workspace)
+    if held_out is not None:
         # A pair on both sides stays in training, where it makes the item no candidate.
         unseen = merge_duplicates(held_out, config.ratings.unrated_value).join(
-            to_preferences(known), ["user_id", "item_id"], "left_anti"
+            known, ["user_id", "item_id"], "left_anti"
         )
         marked = unseen.withColumn("preference", F.lit(float("nan")))
-        levels = workspace.save(None, known.unionByName(to_levels(marked)))
+        levels = workspace.save(None, levels.unionByName(to_levels(marked)))
     prepared = number_and_pack(levels, config.model_copy(update={"engine": "blocks"}), workspace)
-    return Divided(prepared, _splits(settings, config.seed, prepared.layout.users))
+    return Divided(prepared, _splits(settings, config.seed, prepared.layout.users), scored.lowest)
+
+
+def _read_once(ratings: RatingsCheck, workspace: Workspace) -> DataFrame:
+    rows = workspace.save(None, ratings.usable_rows())
+    ratings.verdict()
+    return rows
 
 
 def _splits(settings: Evaluate, seed: int, users: int) -> list[Split]:
@@ -95,13 +107,10 @@ def _cut_in_time(rows: DataFrame, settings: Evaluate) -> tuple[DataFrame, DataFr
     return before, after
 
 
-def _test_rows(test: Input | None, training: DataFrame, config: Config) -> DataFrame:
+def _test_rows(
+    test: Input | None, training: DataFrame, config: Config, workspace: Workspace
+) -> DataFrame:
     if test is None:
         raise InputError('split = "files" needs the test ratings in evaluate.test.')
-    rows = check(test, config.test_ratings).rows
-    given, wanted = dict(rows.dtypes), dict(training.dtypes)
-    ids = (
-        f"{as_id(key, given[key], wanted[key], test.label)} AS {key}"
-        for key in ("user_id", "item_id")
-    )
-    return rows.selectExpr(*ids, "rating", "time")
+    rows = _read_once(RatingsCheck(test, config.test_ratings), workspace)
+    return matched(test, rows, {"user": (training, TEST_USERS), "item": (training, TEST_ITEMS)})

@@ -2,34 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 
 import tomli_w
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from prefspark.config.loading import merged
 from prefspark.config.recommenders import to_row
 from prefspark.config.schema import Config
 from prefspark.pipeline import saved
 from prefspark.pipeline.consensus import Agreed, agree
 from prefspark.pipeline.evaluate import evaluate
 from prefspark.pipeline.lists import Lister
-from prefspark.pipeline.prepare import Prepared, number_and_pack
+from prefspark.pipeline.prepare import Prepared, check_new_items, number_and_pack
 from prefspark.pipeline.recommend import RECOMMENDATIONS, recommend
 from prefspark.pipeline.rules import Rules
-from prefspark.pipeline.similar_items import SIMILAR_ITEMS
+from prefspark.pipeline.similar_items import SIMILAR_ITEMS, save_ruled
 from prefspark.pipeline.train import Trained, train
-from prefspark.pipeline.tune import tune
-from prefspark.progress import log
+from prefspark.pipeline.tune import tune, using
+from prefspark.progress import log, shown
 from prefspark.report import facts as report_facts
 from prefspark.report.facts import Facts
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
+from prefspark.tables.bots import bots
 from prefspark.tables.columns import Input
-from prefspark.tables.lookups import with_ids
+from prefspark.tables.lookups import titles
 from prefspark.tables.preferences import score_levels
-from prefspark.tables.ratings import check
+from prefspark.tables.ratings import RatingsCheck
 
 TUNED_CONFIG = "tuned.toml"
 
@@ -51,28 +51,27 @@ class Steps:
     config: Config
     inputs: dict[str, Input]
     workspace: Workspace
+    opened_at: datetime  # When the job began to open its inputs.
     _consensus: DataFrame | None = None
 
     def prepare(self) -> Done:
         config, workspace = self.config, self.workspace
         known_items = self.trained.items if config.recommend.from_run else None
-        checked = check(self.inputs["ratings"], config.ratings)
-        with workspace.sized_for(checked.count):
-            levels = score_levels(checked.rows, checked.count, config, workspace)
+        ratings = RatingsCheck(self.inputs["ratings"], config.ratings)
+        with workspace.sized_for(ratings.estimated_rows):
+            scored = score_levels(ratings.usable_rows, ratings.estimated_rows, config, workspace)
+            checked, read_until = ratings.verdict(), datetime.now(UTC)
+            if known_items:
+                check_new_items(ratings.table, scored.levels, known_items)
             self.prepared = prepared = number_and_pack(
-                levels, config, workspace, known_items, is_stored=True
+                scored.levels, config, workspace, known_items, is_stored=True
             )
-            rows = {"preferences": prepared.layout.ratings, "rejected": checked.rejected_count}
-            workspace.save("rejected", checked.rejected)
+            rows = {"preferences": prepared.layout.ratings}
+            rows["rejected"] = workspace.save_counted("rejected", checked.rejected)[1]
             if items := self.inputs.get("items"):
-                titles = with_ids(
-                    items,
-                    {"item": prepared.items.id_type},
-                    f"make_valid_utf8(string({items.need('title')})) AS title",
-                )
-                titles = titles.groupBy("item_id").agg(F.min("title").alias("title"))
-                rows["titles"] = workspace.save_counted("titles", titles)[1]
-        duplicates = checked.count - prepared.layout.ratings
+                found = titles(items, prepared.items.table, workspace)
+                rows["titles"] = workspace.save_counted("titles", found)[1]
+        duplicates = checked.count - prepared.layout.ratings if scored.has_repeats else 0
         log.info(
             "%s ratings; %s duplicates merged; %s rows rejected",
             *(f"{count:,}" for count in (rows["preferences"], duplicates, rows["rejected"])),
@@ -83,12 +82,21 @@ class Steps:
             and not config.ratings.implicit
         ):
             log.info("Duplicates were averaged. For the latest to count, set ratings.timestamp.")
-        facts = {"duplicates_merged": duplicates, "left_out": checked.left_out}
-        scale = checked.lowest, checked.highest
+        facts = {
+            "duplicates_merged": duplicates,
+            "left_out": checked.left_out,
+            "time_percentiles": checked.time_percentiles,
+            "read_from": self.opened_at.isoformat(),
+            "read_until": read_until.isoformat(),
+        }
+        if limit := prepared.max_user_items:
+            facts["bots"] = report_facts.bots_note(bots(prepared.users, limit), limit)
+            log.info("%s", facts["bots"])
+        scale = scored.lowest, scored.highest
         return Done(
             rows,
             facts | saved.prepared_facts(prepared),
-            lambda: report_facts.data_profile(levels, prepared.items.table, scale),
+            lambda: report_facts.data_profile(scored.levels, prepared.items.table, scale),
         )
 
     def train(self) -> Done:
@@ -97,25 +105,32 @@ class Steps:
             if not settings.from_run:
                 self.trained = train(self.prepared, self.config, workspace, is_stored=True)
             trained, rows = self.trained, {}
-            if trained.similar_items is not None and settings.similar:
+            is_left = trained.similar_left_to_recommend
+            if trained.similar_items is not None and settings.similar and not is_left:
                 rows[SIMILAR_ITEMS] = trained.similar_rows
                 if settings.from_run:
                     workspace.save(SIMILAR_ITEMS, trained.similar_items)
         facts = {"model": trained.name, "definition": to_row(trained.model), "notes": trained.notes}
-        return Done(rows, facts)
+        return Done(rows, facts | {saved.SIMILAR_LEFT: is_left})
 
     def recommend(self) -> Done:
         settings, prepared, workspace = self.config.recommend, self.prepared, self.workspace
         # A table from another job's consensus step might be of other lists or settings.
         consensus = self._consensus or (self._agree(None).table if self.config.experts else None)
         with workspace.sized_for(max(prepared.layout.ratings, prepared.layout.users * settings.n)):
-            lister = Lister(self.trained, prepared, Rules.of(self.inputs, prepared), settings.n)
+            rules = Rules.of(self.inputs, prepared, workspace).denying(self.trained.retired_items)
+            lister = Lister(self.trained, prepared, rules, settings.n)
             result = recommend(lister, consensus, self.config, workspace)
-            rows = {RECOMMENDATIONS: result.rows}
+            rows = {RECOMMENDATIONS: result.rows} | self._similar_items_under(rules)
             if settings.reasons:
                 _, rows["reasons"] = workspace.save_counted(
                     "reasons", lister.reasons(settings.reasons)
                 )
+            facts = {"users": result.users, "fallback_rows": result.fallback_rows}
+            if settings.has_item_rules:
+                facts["allowed_items"] = rules.allowed_count(prepared.items)
+                counts = (f"{each:,}" for each in (facts["allowed_items"], prepared.items.count))
+                log.info("The rules allow %s of the %s rated items", *counts)
         log.info(
             "%s rows for %s users; %s are fallback rows",
             *(f"{count:,}" for count in (result.rows, result.users, result.fallback_rows)),
@@ -124,13 +139,32 @@ class Steps:
         def samples() -> Facts:
             if not settings.samples:
                 return {}
-            if self.config.engine == "joins":
+            if self.config.engine == "joins" or result.rows == result.fallback_rows:
                 some = result.table.orderBy("user_id", "rank").limit(settings.samples * settings.n)
             else:
                 some = lister.reasons(report_facts.SAMPLE_REASONS, settings.samples)
-            return report_facts.sample_lists(some, self._stored("titles"))
+            return report_facts.sample_lists(some, settings.samples, self._stored("titles"))
 
-        return Done(rows, {"users": result.users, "fallback_rows": result.fallback_rows}, samples)
+        return Done(rows, facts, samples)
+
+    def _similar_items_under(self, rules: Rules) -> dict[str, int]:
+        """Search again, unless the table that `train` left is the right one."""
+        record, lender = self.run.existing_record(), self.config.recommend.from_run
+        is_left = record["steps"]["train"].get(saved.SIMILAR_LEFT)
+        is_outdated = rules.limits_items and SIMILAR_ITEMS in record["rows"]
+        if not self.config.recommend.similar or not (is_left or is_outdated):
+            return {}
+        with self.run.editing() as record:  # From now on the table may have been made under rules.
+            record["steps"]["train"][saved.SIMILAR_LEFT] = True
+        trained_on = self.prepared
+        if lender:
+            trained_on = saved.load_prepared(
+                self.run.output.run(lender), self.workspace, self.trained.items
+            )
+        _, count = save_ruled(
+            self.trained.model, trained_on, rules, self.config, self.workspace, SIMILAR_ITEMS
+        )
+        return {SIMILAR_ITEMS: count}
 
     def consensus(self) -> Done:
         agreed = self._agree("consensus")
@@ -157,16 +191,11 @@ class Steps:
     def tune(self) -> Done:
         result = tune(self.inputs, self.config, self.workspace)
         self.run.write_small_table("trials", result.trials)
-        given = self.config.model_dump(
-            mode="json", exclude_unset=True, exclude_none=True, exclude={"tune", "spark"}
-        )
-        ready = merged(given, {"recommend": {"model": "tuned"}})
-        ready["models"] = ready.get("models", {}) | {"tuned": result.winner}
-        self.run.write(TUNED_CONFIG, tomli_w.dumps(ready).encode())
+        self.run.write(TUNED_CONFIG, tomli_w.dumps(using(result.winner, self.config)).encode())
         log.info(
             "The winner is %s. Use it with --config %s/%s",
             result.winner,
-            self.run.folder.removeprefix("file:"),
+            shown(self.run.folder),
             TUNED_CONFIG,
         )
         return Done({"trials": len(result.trials)}, {"winner": result.winner})
@@ -179,9 +208,10 @@ class Steps:
     @cached_property
     def trained(self) -> Trained:
         lender = self.config.recommend.from_run
-        return saved.load_trained(
-            self.run.output.run(lender) if lender else self.run, self.config, self.workspace
-        )
+        if not lender:
+            return saved.load_trained(self.run, self.config, self.workspace)
+        lent = saved.load_trained(self.run.output.run(lender), self.config, self.workspace)
+        return saved.respelled(lent, self.config.ratings, self.workspace)
 
     def _agree(self, name: str | None) -> Agreed:
         reference = self.inputs.get("consensus.reference") if name else None

@@ -13,7 +13,12 @@ from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
 from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.similar_items import SIMILAR_ITEMS, similar_pairs, with_item_ids
+from prefspark.pipeline.similar_items import (
+    SIMILAR_ITEMS,
+    shrinkage_of,
+    similar_pairs,
+    with_item_ids,
+)
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.numbering import Numbers
@@ -32,13 +37,17 @@ class Trained:
     similar_items: DataFrame | None = None
     similar_rows: int = 0
     notes: tuple[str, ...] = ()
+    # Rules apply before the cut, so under them the search for similar items is `recommend`'s.
+    similar_left_to_recommend: bool = False
+    retired_items: DataFrame | None = None  # Those of a saved model that no input can name.
 
 
 def train(
     prepared: Prepared, config: Config, workspace: Workspace, is_stored: bool = False
 ) -> Trained:
     name, layout, items = config.recommend.model, prepared.layout, prepared.items
-    model, wanted = recommender(name, config), config.recommend.similar
+    model, is_left = recommender(name, config), is_stored and config.recommend.has_item_rules
+    wanted = 0 if is_left else config.recommend.similar
     model_table, similar_table = (MODEL, SIMILAR_ITEMS) if is_stored else (None, None)
     sizes = f"{layout.ratings:,} ratings by {layout.users:,} users of {layout.items:,} items"
     log.info("Fitting %s on %s; blocks on each side: %d", name, sizes, layout.count)
@@ -49,12 +58,12 @@ def train(
         return workspace.save_counted(similar_table, with_item_ids(pairs, items))
 
     if config.engine == "joins":
-        knn, pairs = for_joins(model), prepared.numbered(prepared.preferences)
+        knn, pairs = for_joins(model), prepared.pairs()
         best = joins.neighbours(pairs, max(knn.neighbours, wanted), knn.shrinkage)
         best = workspace.save(model_table, best)
         similar = save_similar(best.where(f"rank <= {wanted}") if wanted else None)
-        return Trained(name, model, best, items, *similar)
-    fitted, neighbours = _fit(model, prepared.ratings(config), config)
+        return Trained(name, model, best, items, *similar, (), is_left)
+    fitted, neighbours = _fit(model, prepared.ratings(config), wanted, config)
     assert isinstance(fitted, SparkBlocks)
     with ThreadPoolExecutor(1) as pool:  # Either table alone would leave cores idle.
         storing = workspace.start(pool, fitted.store, model_table)
@@ -64,13 +73,15 @@ def train(
     notes = [note["text"] for note in parts.part("note").collect()] if model.leaves_notes else []
     for note in notes:
         log.info("%s", note)
-    return Trained(name, model, parts, items, *similar, tuple(notes))
+    return Trained(name, model, parts, items, *similar, tuple(notes), is_left)
 
 
-def _fit(model: Recommender, ratings: Ratings, config: Config) -> tuple[Blocks, Blocks | None]:
-    """The model's parts, and the items' neighbours if wanted. kNN finds both in one search."""
-    shared, wanted = context(config), config.recommend.similar
-    shrinkage = getattr(getattr(model, "algorithm", None), "shrinkage", 0.0)
+def _fit(
+    model: Recommender, ratings: Ratings, wanted: int, config: Config
+) -> tuple[Blocks, Blocks | None]:
+    """The model's parts, and `wanted` neighbours of each item. kNN finds both in one search."""
+    shared = context(config)
+    shrinkage = shrinkage_of(model)
 
     def fit(ratings: Ratings) -> tuple[Blocks, Blocks | None]:
         parts = model.fit(ratings, shared)

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from prefspark.config.recommenders import context, from_row
+from prefspark.config.loading import Settings, merged, validated
+from prefspark.config.recommenders import check_models, context, from_row
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
 from prefspark.evaluation.measuring import Protocol, lowest_relevant
 from prefspark.evaluation.running import run_study
 from prefspark.evaluation.splits import validation
 from prefspark.evaluation.summary import Study, summarise
-from prefspark.pipeline.splitting import checked_for, divide
+from prefspark.pipeline.splitting import check_for, divide
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
 from prefspark.tables.columns import Input
@@ -58,7 +59,7 @@ def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> T
     import optuna  # Slow to import, and needed only here.
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    settings, checked = config.tune, checked_for(inputs["ratings"], config)
+    settings, check = config.tune, check_for(inputs["ratings"], config)
     sampler = optuna.samplers.TPESampler(seed=config.seed, constant_liar=True)
     search = optuna.create_study(direction="maximize", sampler=sampler)
     for name in settings.algorithms:  # Defaults go first, so the winner is at least as good.
@@ -66,15 +67,15 @@ def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> T
         search.enqueue_trial({"algorithm": name, "signal": "preference"} | starts)
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     rows: list[dict[str, Any]] = []
-    with workspace.sized_for(checked.count):
-        divided = divide(checked, inputs.get("evaluate.test"), config, workspace)
+    with workspace.sized_for(check.estimated_rows):
+        divided = divide(check, inputs.get("evaluate.test"), config, workspace)
         ratings = divided.prepared.ratings(config)
         if config.evaluate:  # What `evaluate` tests first stays unseen.
             ratings = divided.splits[0].apply(ratings)
         given = config.evaluate.relevant if config.evaluate else None
         relevant = lowest_relevant(ratings) if given is None else given
         protocol = Protocol(relevant, (settings.cutoff,), with_atop=False)
-        signals = ["preference", "binary"] + ["rating"] * (checked.lowest >= 0)
+        signals = ["preference", "binary"] + ["rating"] * (divided.lowest_rating >= 0)
         while len(rows) < settings.trials and (not rows or time.monotonic() < deadline):
             trials = [search.ask() for _ in range(min(ROUND, settings.trials - len(rows)))]
             proposed = [_propose(trial, list(settings.algorithms), signals) for trial in trials]
@@ -98,6 +99,20 @@ def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> T
     best = max(rows, key=lambda row: row["ndcg"])
     winner = {key: best[key] for key in ("algorithm", "signal")} | json.loads(best["settings"])
     return Tuned(pa.Table.from_pylist(rows, TRIALS), winner)
+
+
+def using(winner: dict[str, Any], config: Config) -> Settings:
+    """The settings that were given, changed as far as it takes to train and use the winner."""
+    left_out: Any = {"tune": True, "spark": True, "recommend": {"from_run"}}
+    given = config.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=left_out)
+    settings = merged(given, {"recommend": {"model": "tuned"}})
+    settings["models"] = settings.get("models", {}) | {"tuned": winner}
+    try:
+        check_models(validated(settings))
+    except InputError:
+        log.info('The joins engine cannot run the winner, so its config has engine = "blocks"')
+        settings["engine"] = "blocks"
+    return settings
 
 
 def _propose(trial: "optuna.Trial", algorithms: list[str], signals: list[str]) -> dict[str, Any]:

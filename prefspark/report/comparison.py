@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from prefspark.runs.record import Record
 
 SIGNIFICANCE = 0.05
+TITLES = {
+    "all": "All items",
+    "long_tail": "Without the most-rated items",
+    "new_users": "Users with no history",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Contest:
     users: int
     standings: list[Standing]
     rows: list[Record]
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.candidates]
 
 
 def contests(metrics: list[Record], comparisons: list[Record]) -> list[Contest]:

@@ -7,10 +7,14 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from prefspark.runs.stored import id_text
+from prefspark.tables.ids import as_text
+
 Facts = dict[str, Any]
 SAMPLE_REASONS = 2
 SHOWN_RANKS = 10
 SHOWN_TOPICS = 6
+SHOWN_BOTS = 10
 RATING_BUCKETS = 20
 HISTORY_STEP = 3  # Each band of history lengths is this many times the last.
 
@@ -43,7 +47,7 @@ def data_profile(levels: DataFrame, items: DataFrame, scale: tuple[float, float]
     }
 
 
-def sample_lists(frame: DataFrame, titles: DataFrame | None) -> Facts:
+def sample_lists(frame: DataFrame, count: int, titles: DataFrame | None) -> Facts:
     """From a few users' lists, or their reasons."""
     rows = [row.asDict() for row in frame.where(F.col("rank") <= SHOWN_RANKS).collect()]
     names = _names([row.get(key) for row in rows for key in ("item_id", "because_item_id")], titles)
@@ -52,10 +56,22 @@ def sample_lists(frame: DataFrame, titles: DataFrame | None) -> Facts:
         rows, key=lambda row: (row["user_id"], row["rank"], -row.get("contribution", 0))
     ):
         blank = {"item": names[row["item_id"]], "score": row["score"], "because": []}
-        entry = lists[str(row["user_id"])].setdefault(row["rank"], blank)
+        entry = lists[id_text(row["user_id"])].setdefault(row["rank"], blank)
         if row.get("because_item_id") is not None:
             entry["because"].append(names[row["because_item_id"]])
-    return {"samples": {user: list(entries.values()) for user, entries in lists.items()}}
+    return {
+        "samples": {user: list(entries.values()) for user, entries in list(lists.items())[:count]}
+    }
+
+
+def bots_note(bots: DataFrame, limit: int) -> str:
+    count, largest = bots.count(), bots.orderBy(F.desc("ratings"), "user_id").head(SHOWN_BOTS)
+    named = ", ".join(f"{row.user_id} ({row.ratings:,} items)" for row in largest)
+    others = f" and {count - len(largest):,} more" if count > len(largest) else ""
+    return (
+        f"Taken for bots, with over {limit:,} items each: user {named}{others}. They get lists, "
+        "but no model learns from them. ratings.max_user_items sets the limit."
+    )
 
 
 def consensus_tops(consensus: DataFrame, titles: DataFrame | None) -> Facts:
@@ -93,9 +109,11 @@ def _band(power: int) -> str:
 
 
 def _names(ids: list[Any], titles: DataFrame | None) -> dict[Any, str]:
-    texts = {each: str(each) for each in ids if each is not None}
+    texts = {each: id_text(each) for each in ids if each is not None}
     known: dict[str, str] = {}
     if titles is not None and texts:
-        as_text = titles.select(F.col("item_id").cast("string"), "title")
-        known = dict(as_text.where(F.col("item_id").isin(*texts.values())).collect())
+        named = titles.select(
+            F.expr(as_text("item_id", dict(titles.dtypes)["item_id"])).alias("item_id"), "title"
+        )
+        known = dict(named.where(F.col("item_id").isin(*texts.values())).collect())
     return {each: known.get(text) or text for each, text in texts.items()}

@@ -5,6 +5,7 @@ OUTPUT/runs/ID/                  tables, run.json and report.html
 OUTPUT/history/metrics/          the metrics of every run that was published
 OUTPUT/history/published/ID      marks a run that may no longer change
 OUTPUT/history/refused/ID        marks a run that the checks turned down
+OUTPUT/history/views/DATABASE    names the run that its views read
 OUTPUT/history/locks/
 """
 
@@ -12,24 +13,31 @@ import contextlib
 import errno
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
 
 from prefspark.errors import InputError, SetupError
-from prefspark.runs.locks import lock
+from prefspark.progress import shown
+from prefspark.runs.locks import Confirm, lock
 from prefspark.runs.record import (
     CURRENT,
     FORMAT_VERSION,
     RECORD,
     Record,
     checked_run_id,
+    current_id,
     parse_record,
 )
-from prefspark.spark.jvm import Files
+from prefspark.spark.files import Files
+from prefspark.spark.workspace import SCRATCH, literal_reader
 
 # Steps that may work on one run at the same time hold different locks.
 LANES = ("lists", "consensus", "evaluate", "tune")
@@ -41,13 +49,40 @@ SMALL_TABLE_FILE = "part-0.parquet"
 class Output:
     files: Files
     root: str
+    _held: list[Confirm] = field(default_factory=list, compare=False)
 
     def run(self, run_id: str) -> "Run":
         return Run(self, checked_run_id(run_id, self.root))
 
     def current(self) -> "Run | None":
-        run_id = (self.files.read(f"{self.root}/{CURRENT}") or b"").decode().strip()
-        return self.run(run_id) if run_id else None
+        """None also if CURRENT is damaged, so that a rollback can mend it."""
+        with contextlib.suppress(InputError):
+            return self._named_by_current()
+        return None
+
+    def current_record(self) -> Record | None:
+        """None if nothing was ever published. If a file is damaged or lost, the error names it."""
+        if current := self._named_by_current():
+            if record := current.record():
+                return record
+            raise InputError(
+                f"{shown(self.root)}/{CURRENT} names a run without {current.shown(RECORD)}."
+            )
+        if any(self.files.exists(run.folder) for run in self.runs_named_in("history/published")):
+            raise InputError(f"{shown(self.root)}/{CURRENT} is gone, though runs were published.")
+        return None
+
+    def _named_by_current(self) -> "Run | None":
+        content = self.files.read(f"{self.root}/{CURRENT}")
+        return None if content is None else Run(self, current_id(content, self.root))
+
+    def write(self, name: str, content: bytes) -> None:
+        self.confirm_locks()
+        self.files.write(f"{self.root}/{name}", content)
+
+    def confirm_locks(self) -> None:
+        for confirm in list(self._held):
+            confirm()
 
     def runs_named_in(self, folder: str) -> list["Run"]:
         names = self.files.names(f"{self.root}/{folder}")
@@ -57,7 +92,9 @@ class Output:
     def lock(self, name: str, wait: float = LONG_WAIT) -> Iterator[None]:
         with contextlib.ExitStack() as held:
             try:
-                held.enter_context(lock(self.files, f"{self.root}/history/locks/{name}", wait))
+                confirm = held.enter_context(
+                    lock(self.files, f"{self.root}/history/locks/{name}", wait)
+                )
             except TimeoutError as error:
                 raise SetupError(f"Another process is working on {name} in {self.root}.") from error
             except OSError as error:
@@ -66,17 +103,18 @@ class Output:
                 raise InputError(
                     f"Cannot write to output ({self.root}): {error.strerror}."
                 ) from error
+            self._held.append(confirm)
+            held.callback(self._held.remove, confirm)
             yield
 
-    def refuse_overlap(self, key: str, paths: Iterable[str]) -> None:
+    def refuse_overlap(self, key: str, path: str) -> None:
         """Clean-up could delete an input inside the output; a reader would pick up the reverse."""
-        for path in paths:
-            first, second = sorted([self.files.qualify(path).rstrip("/"), self.root], key=len)
-            if f"{second}/".startswith(f"{first}/"):
-                raise InputError(
-                    f"output ({self.root}) and {key} ({path}) overlap: one is, or lies inside, "
-                    "the other. Choose a separate output folder."
-                )
+        first, second = sorted([self.files.resolved(path), self.root], key=len)
+        if f"{second}/".startswith(f"{first}/"):
+            raise InputError(
+                f"output ({shown(self.root)}) and {key} ({shown(path)}) overlap: one is, or lies "
+                "inside, the other. Choose a separate output folder."
+            )
 
 
 @dataclass(frozen=True)
@@ -90,7 +128,7 @@ class Run:
 
     def record(self) -> Record | None:
         content = self.output.files.read(f"{self.folder}/{RECORD}")
-        return None if content is None else parse_record(content, self.id)
+        return None if content is None else parse_record(content, self.folder)
 
     def existing_record(self) -> Record:
         if record := self.record():
@@ -120,9 +158,25 @@ class Run:
         return self.output.files.exists(self.marker("published")) or self.output.current() == self
 
     def write(self, name: str, content: bytes) -> None:
-        self.output.files.write(f"{self.folder}/{name}", content)
+        self.output.write(f"runs/{self.id}/{name}", content)
+
+    def shown(self, name: str) -> str:
+        return shown(f"{self.folder}/{name}")
+
+    @contextlib.contextmanager
+    def reading(self, spark: SparkSession, table: str) -> Iterator[DataFrame]:
+        """One of its tables. If that is gone or cannot be read, the error names it."""
+        try:
+            yield literal_reader(spark).parquet(f"{self.folder}/{table}")
+        except (PySparkException, Py4JJavaError) as error:
+            if not re.search("PATH_NOT_FOUND|UNABLE_TO_INFER|FAILED_READ_FILE|FOOTER", str(error)):
+                raise
+            raise InputError(
+                f"Run {self.id} is damaged: {self.shown(table)} is gone, or cannot be read."
+            ) from error
 
     def delete(self, name: str) -> None:
+        self.output.confirm_locks()
         self.output.files.delete(f"{self.folder}/{name}")
 
     def write_small_table(self, name: str, table: pa.Table) -> None:
@@ -142,7 +196,9 @@ class Run:
         return list(file.read(use_threads=False).to_pylist())
 
     def _first_record(self) -> Record:
-        if any(not name.startswith(".") for name in self.output.files.names(self.folder)):
+        if any(
+            not name.startswith((".", SCRATCH)) for name in self.output.files.names(self.folder)
+        ):
             raise InputError(f"{self.folder} holds files that are not a run. Use another run id.")
         return {
             "format_version": FORMAT_VERSION,

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from prefspark.errors import InputError
+from prefspark.progress import shown
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -28,15 +29,28 @@ def checked_run_id(run_id: str, output: str) -> str:
     return run_id.replace(":", "~") if re.match(r"(s?web)?hdfs:|viewfs:", output) else run_id
 
 
-def parse_record(content: bytes, run_id: str) -> Record:
+def current_id(content: bytes, output: str) -> str:
+    """The id in the content of CURRENT."""
+    try:
+        return checked_run_id(content.decode("utf-8-sig").strip(), output)
+    except (InputError, UnicodeError) as error:
+        raise InputError(
+            f"{shown(output)}/{CURRENT} is damaged: it holds {content[:40]!r}, which is no run id."
+        ) from error
+
+
+def parse_record(content: bytes, folder: str) -> Record:
+    damaged = InputError(f"{shown(folder)}/{RECORD} is damaged, or not prefspark's.")
     try:
         record = json.loads(content)
         version = int(record["format_version"])
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The {RECORD} of run {run_id} is damaged, or not prefspark's.") from error
+        raise damaged from error
     if version > FORMAT_VERSION:
         raise InputError(
-            f"Run {run_id} has format version {version}, and this prefspark reads up to "
+            f"The run {shown(folder)} has format version {version}, and this prefspark reads up to "
             f"{FORMAT_VERSION}. Upgrade prefspark."
         )
+    if not all(isinstance(record.get(part), dict) for part in ("config", "rows", "steps")):
+        raise damaged
     return dict(record)

@@ -19,6 +19,7 @@ class Numbers:
     table: DataFrame
     count: int
     ratings: int
+    most_ratings: int = 0  # Of any one id. Known only where the numbers were made.
 
     @property
     def id(self) -> str:
@@ -73,5 +74,7 @@ def number(levels: DataFrame, side: str, workspace: Workspace, name: str | None)
             f"sum(ratings) {in_order} - ratings AS ratings_before",
         )
     )
-    saved, totals = workspace.save_totalled(name, table, count="count(*)", ratings="sum(ratings)")
-    return Numbers(side, saved, totals["count"], totals["ratings"])
+    saved, totals = workspace.save_totalled(
+        name, table, count="count(*)", ratings="sum(ratings)", most="max(ratings)"
+    )
+    return Numbers(side, saved, totals["count"], totals["ratings"], totals["most"])

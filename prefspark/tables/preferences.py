@@ -5,29 +5,47 @@ user_id, rating, preference and the array of its `items`. Windows then run over 
 each user, not over every rating.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from pyspark.sql import Column, DataFrame, Observation, Window
 from pyspark.sql import functions as F
 
 from prefspark.config.schema import Config
 from prefspark.kernels.borda import UNRATED, borda
 from prefspark.spark.settings import partitions_for
-from prefspark.spark.workspace import Workspace
+from prefspark.spark.workspace import Workspace, observed
 
 
-def score_levels(rows: DataFrame, count: int, config: Config, workspace: Workspace) -> DataFrame:
-    """The levels of `count` checked rows."""
-    partitions = partitions_for(count, workspace.cores)
-    rows = rows.repartition(partitions, "user_id")
+class Scored(NamedTuple):
+    levels: DataFrame
+    has_repeats: bool = False  # Whether some pair may have had several rows.
+    lowest: float = 0
+    highest: float = 0
+
+
+def score_levels(
+    read: Callable[[], DataFrame], estimated_rows: int, config: Config, workspace: Workspace
+) -> Scored:
+    """The levels of checked rows. They are those of the last call to `read`."""
+    partitions = partitions_for(estimated_rows, workspace.cores)
+
+    def attempt(is_merged: bool) -> Scored:
+        rows, observation = read().repartition(partitions, "user_id"), Observation()
+        rows = merge_duplicates(rows, config.ratings.unrated_value) if is_merged else rows
+        users = _scored_users(rows, config).observe(
+            observation,
+            F.max(F.lit(True) if is_merged else _has_repeats()).alias("has_repeats"),
+            F.expr("min(array_min(levels.rating)) AS lowest"),
+            F.expr("max(array_max(levels.rating)) AS highest"),
+        )
+        levels = workspace.save(None, users.selectExpr("user_id", "inline(levels)"))
+        return Scored(levels, **observed(observation))
+
     # Merging costs more than scoring, and most tables have nothing to merge. So score first,
     # look for repeats in passing, and start again only if there are some. Clicks always repeat.
-    if not config.ratings.implicit:
-        repeats = Observation()
-        users = _scored_users(rows, config).observe(repeats, F.max(_has_repeats()).alias("any"))
-        levels = workspace.save(None, users.selectExpr("user_id", "inline(levels)"))
-        if not repeats.get["any"]:
-            return levels
-    users = _scored_users(merge_duplicates(rows, config.ratings.unrated_value), config)
-    return workspace.save(None, users.selectExpr("user_id", "inline(levels)"))
+    first = attempt(is_merged=config.ratings.implicit)
+    return attempt(is_merged=True) if first.has_repeats and not config.ratings.implicit else first
 
 
 def to_preferences(levels: DataFrame) -> DataFrame:

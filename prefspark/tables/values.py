@@ -1,10 +1,7 @@
-"""SQL for reading ids, numbers and times out of a column of any type."""
+"""SQL for reading text and numbers out of a column of any type."""
 
 from prefspark.tables.columns import Input
 
-NAMED_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
-# As epoch seconds, 1973 and 2200. A number outside these may be a spreadsheet's day or 20240131.
-EARLIEST, LATEST = 1e8, 7.3e9
 NEVER_NUMBERS = ("date", "timestamp_ntz", "binary")  # Spark refuses even to try the cast.
 
 
@@ -50,27 +47,3 @@ def is_ambiguous_number(table: Input, column: str) -> str:
     if table.type_of(column) != "string" or table.source.decimal:
         return "false"
     return f"(contains({column}, ',') AND {column} RLIKE '^[-+]?[1-9][0-9]{{0,2}},[0-9]{{3}}$')"
-
-
-def epoch_seconds(table: Input, column: str, pattern: str | None) -> str:
-    """A time as a double, or null. A number's unit is told by its size, unless it is named."""
-    kind = table.type_of(column)
-    if kind in ("date", "timestamp", "timestamp_ntz"):
-        return f"double(timestamp({column}))"
-    count = f"try_cast({column} AS double)"
-    if pattern in NAMED_UNITS:
-        return f"{count} / {NAMED_UNITS[pattern]}d"
-    if pattern:
-        return f"double(try_to_timestamp(string({column}), {literal(pattern)}))"
-    sizes = (f"WHEN abs({count}) < {1e11 * each}d THEN {each}d" for each in NAMED_UNITS.values())
-    unit = f"CASE {' '.join(sizes)} END"
-    if kind != "string":
-        return f"{count} / {unit}"
-    # Only ISO text has one meaning: 01/02/2024 needs a pattern.
-    return f"coalesce({count} / {unit}, double(try_cast({column} AS timestamp)))"
-
-
-def is_unlikely_epoch(table: Input, column: str, seconds: str) -> str:
-    if table.type_of(column) in ("date", "timestamp", "timestamp_ntz"):
-        return "false"
-    return f"(try_cast({column} AS double) > 0 AND {seconds} NOT BETWEEN {EARLIEST} AND {LATEST})"
