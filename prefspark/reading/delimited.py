@@ -9,6 +9,8 @@ import itertools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from pyspark.sql import DataFrame
@@ -215,6 +217,6 @@ class DelimitedReader:
         )
         # Files that were joined end to end repeat the header.
         named = [name for name in shape.names if not name.endswith("_")][:2] or shape.names
-        is_header = F.array(*(F.col(quoted(name)) for name in named)).eqNullSafe(F.lit(list(named)))
+        is_header = reduce(and_, (F.col(quoted(name)).eqNullSafe(name) for name in named))
         has_values = f"coalesce({', '.join(map(quoted, shape.names))}) IS NOT NULL"
         return load(reader, files).where(has_values).where(~is_header)

@@ -15,10 +15,12 @@ from pyspark.sql import SparkSession
 
 from prefspark.errors import SetupError
 from prefspark.spark import class_archive, jvm, machine
+from prefspark.spark.settings import HUGE_METHOD
 
 # The compiler competes with the job for cores, so it does less, and for hotter code only.
 QUICK_COMPILER = (
     "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:-DontCompileHugeMethods",  # Such as the one that Spark writes for a text file's checks.
     "-XX:MaxInlineLevel=6",
     "-XX:FreqInlineSize=100",
     "-XX:InlineSmallCode=1000",
@@ -133,5 +135,6 @@ def _jvm_settings(workload: Workload, collector: list[str]) -> dict[str, str]:
     return {
         "spark.driver.memory": f"{heap_mb}m",
         "spark.driver.defaultJavaOptions": " ".join(options),
+        HUGE_METHOD: "65535",  # Spark's own default, which is safe with our compiler options.
         "spark.ui.showConsoleProgress": "false",  # A JVM that Python starts would turn it on.
     }

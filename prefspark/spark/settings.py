@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 
 ROWS_PER_PARTITION = 500_000
 SMALL_ROWS = 250_000
+HUGE_METHOD = "spark.sql.codegen.hugeMethodLimit"
 FOR_EVERY_STEP = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.legacy.parquet.nanosAsLong": "true",
@@ -18,6 +19,8 @@ FOR_EVERY_STEP = {
     "spark.sql.legacy.timeParserPolicy": "CORRECTED",
     # With pruning, a CSV row that has too many fields would pass unnoticed.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
+    # By default Java compiles no longer method, and the checks of a text file would make one.
+    HUGE_METHOD: "8000",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(4 * 2**20),
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
     # Even shares of the input keep every core busy to the end of a scan.

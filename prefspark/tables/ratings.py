@@ -136,12 +136,20 @@ def _judge(
     user, item = table.need("user"), table.need("item")
     rating = None if settings.implicit else table.need("rating")
     stamp = table.need("timestamp") if needs_times else table.find("timestamp")
-    value = values.number(table, rating) if rating else "1d"
-    time = times.epoch_seconds(table, stamp, settings.timestamp_format) if stamp else "double(NULL)"
+    pattern, count, time = settings.timestamp_format, "double(NULL)", "double(NULL)"
+    if stamp:
+        count = times.as_count(table, stamp, pattern)
+        time = times.epoch_seconds(table, stamp, "_as_count", pattern)
+    # Parsing is the costly part, and Spark would repeat it at each mention within one select.
+    parsed = table.frame.selectExpr(
+        "*",
+        f"{values.as_double(table, rating) if rating else '1d'} AS _as_double",
+        f"{count} AS _as_count",
+    ).selectExpr("*", f"{values.finite('_as_double')} AS _as_number", f"{time} AS _as_time")
     faults = [(table.is_malformed, "malformed line"), *ids.damage(table, user, item)]
     # Any unit puts ratings in the right order, so the unit matters only against a date.
-    if stamp and needs_dates and not settings.timestamp_format:
-        is_unlikely = times.is_unlikely_epoch(table, stamp, "_as_time")
+    if stamp and needs_dates and not pattern:
+        is_unlikely = times.is_unlikely_epoch("_as_count", "_as_time")
         faults.append(
             (f"NOT {ids.is_missing(table, item)} AND {is_unlikely}", "ambiguous timestamp")
         )
@@ -167,7 +175,7 @@ def _judge(
         faults.append(("_as_time IS NULL", "missing timestamp"))
     line = table.line(filter(None, (user, item, rating, stamp)))
     reason = " ".join(f"WHEN {condition} THEN '{name}'" for condition, name in faults)
-    return table.frame.selectExpr("*", f"{value} AS _as_number", f"{time} AS _as_time").selectExpr(
+    return parsed.selectExpr(
         f"{ids.read(table, user)} AS user_id",
         f"{ids.read(table, item)} AS item_id",
         "_as_number AS rating",

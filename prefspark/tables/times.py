@@ -26,35 +26,37 @@ CLOCK_24, CLOCK_12 = "[[,] H:mm[:ss][.SSSSSSSSS][ ][XXX][XX][z]]", "[,] h:mm[:ss
 PROBED_ROWS = 100
 
 
-def epoch_seconds(table: Input, column: str, pattern: str | None) -> str:
-    """A time as a double, or null. A number's unit is told by its size, unless it is named."""
+def as_count(table: Input, column: str, pattern: str | None) -> str:
+    """The time as a plain number, where it is one."""
+    kind, count = table.type_of(column), f"try_cast({column} AS double)"
+    if kind in TIME_TYPES or (pattern and pattern not in NAMED_UNITS):
+        return "double(NULL)"
+    if kind != "string" or pattern:
+        return count
+    # A cast that fails is slow, so text with a clock or a date's dashes is not tried as a number.
+    return f"if(NOT contains({column}, ':') AND instr({column}, '-') < 2, {count}, NULL)"
+
+
+def epoch_seconds(table: Input, column: str, count: str, pattern: str | None) -> str:
+    """A time as a double, or null. The unit of its `count` is told by size, unless it is named."""
     kind = table.type_of(column)
     if kind in TIME_TYPES:
         return f"double(timestamp({column}))"
-    count = f"try_cast({column} AS double)"
     if pattern in NAMED_UNITS:
         return f"{count} / {NAMED_UNITS[pattern]}d"
     if pattern:
         text = f"string(try_cast({column} AS bigint))" if kind == "double" else f"string({column})"
         return f"double(try_to_timestamp({text}, {literal(pattern)}))"
     sizes = (f"WHEN abs({count}) < {1e11 * each}d THEN {each}d" for each in NAMED_UNITS.values())
-    unit = f"CASE {' '.join(sizes)} END"
+    seconds = f"{count} / CASE {' '.join(sizes)} END"
     if kind != "string":
-        return f"{count} / {unit}"
-    # A cast that fails is slow, so text with a clock or a date's dashes is not tried as a number.
-    is_number = f"NOT contains({column}, ':') AND instr({column}, '-') < 2"
+        return seconds
     iso = f"try_cast({column} AS timestamp)"
-    return (
-        f"coalesce(if({is_number}, {count} / {unit}, NULL), "
-        f"double(coalesce({iso}, {_written_out(table, column)})))"
-    )
+    return f"coalesce({seconds}, double(coalesce({iso}, {_written_out(table, column)})))"
 
 
-def is_unlikely_epoch(table: Input, column: str, seconds: str) -> str:
+def is_unlikely_epoch(count: str, seconds: str) -> str:
     """202312011400 would be a count of milliseconds in 1976, and 2023120114 of seconds in 2034."""
-    if table.type_of(column) in TIME_TYPES:
-        return "false"
-    count = f"try_cast({column} AS double)"
     return (
         f"CASE WHEN {seconds} BETWEEN {YEAR_1980} AND {time.time():.0f} THEN false "
         f"ELSE {count} > 0 AND ({seconds} NOT BETWEEN {EARLIEST} AND {LATEST} "

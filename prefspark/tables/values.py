@@ -26,14 +26,22 @@ def is_garbled(table: Input, column: str) -> str:
 
 
 def number(table: Input, column: str) -> str:
-    """A finite double, or null. A comma is a decimal point unless the source says otherwise."""
+    """A finite double, or null."""
+    return finite(as_double(table, column))
+
+
+def finite(double: str) -> str:
+    return f"if(abs({double}) < 1e30d, {double}, NULL)"
+
+
+def as_double(table: Input, column: str) -> str:
+    """A comma is a decimal point unless the source says otherwise."""
     if table.type_of(column) == "string":
         mark = table.source.decimal
         column = _with_mark(column, mark) if mark else f"replace({column}, ',', '.')"
     elif table.type_of(column) in NEVER_NUMBERS:
         column = f"string({column})"
-    value = f"try_cast({column} AS double)"
-    return f"if(abs({value}) < 1e30d, {value}, NULL)"
+    return f"try_cast({column} AS double)"
 
 
 def _with_mark(column: str, mark: str) -> str:
