@@ -60,7 +60,12 @@ def measure(spark, name, train, test, models, lists):
         spark.createDataFrame(train), config, spark.createDataFrame(test), frames
     )
     metrics, comparisons = (table.where("metric = 'ndcg'").toPandas() for table in result[:2])
-    return metrics.set_index("model")["value"], comparisons
+    # Users without history count with zero for every model, as they do without outside lists.
+    users = metrics.groupby("candidates")["users"].max()
+    known = users["all"] / users.sum()
+    comparisons[["difference", "low", "high"]] *= known
+    metrics, comparisons = (table.query("candidates == 'all'") for table in (metrics, comparisons))
+    return metrics.set_index("model")["value"] * known, comparisons
 
 
 def compare(spark, name):

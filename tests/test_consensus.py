@@ -1,3 +1,5 @@
+import re
+
 import literal
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import samples
 import prefspark
 from prefspark import InputError
 from prefspark.demo.sample import BOOKS
+from prefspark.experts.lists import check_spellings, entries
 
 COLUMNS = ["topic", "expert", "expert_rank", "item_id", "position"]
 # Sohail et al.'s example: each book's score in the experts' order, and in the order of scores.
@@ -132,6 +135,21 @@ def test_equal_ranks_share_weights_and_own_weights_work(agree):
 def test_faulty_lists_name_the_expert_and_the_item(agree, row, message):
     with pytest.raises(InputError, match=message):
         agree(samples.frame([("t", "Ann", 1, "x", 1), row], COLUMNS))
+
+
+@pytest.mark.parametrize(
+    ("row", "both"),
+    [
+        ("CAF\xc9.,Ann", ("CAF\xc9.", "caf\xe9")),
+        ("cafe\u0301,Ann", ("cafe\u0301", "caf\xe9")),
+        ("caf\xe9,ann", ("Ann", "ann")),
+    ],
+)
+def test_a_name_that_is_typed_in_two_ways_stops_the_job(opened, row, both):
+    text = f"topic,expert,item_id,position\ncaf\xe9,Ann,x,1\n{row},y,2\ntea,ANN,x,1\n"
+    table = opened(text, "lists.csv", "experts")
+    with pytest.raises(InputError, match=re.escape("has both {!a} and {!a}".format(*both))):
+        check_spellings(table, entries(table, "expert"))
 
 
 def test_the_metrics_against_judges(job):

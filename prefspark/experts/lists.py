@@ -1,8 +1,11 @@
 """Reading ranked lists, from experts or from judges."""
 
+import unicodedata
+
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from prefspark.errors import InputError
 from prefspark.progress import log
 from prefspark.spark.failures import refuse_sql
 from prefspark.tables import ids, values
@@ -67,6 +70,25 @@ def entries(table: Input, author: str) -> DataFrame:
         f"{name_in(item)} AS item_id",
         f"{values.number(table, used['position'])} AS position",
     )
+
+
+def check_spellings(table: Input, rows: DataFrame) -> None:
+    """A topic or an expert that was typed in two ways would be split in two without a word."""
+    if not table.is_text or table.source.exact_ids:
+        return
+    names = rows.select("topic", "expert").distinct().toArrow().to_pydict().values()
+    spellings: dict[tuple[str, ...], str] = {}
+    for topic, expert in sorted(zip(*names, strict=True)):
+        for name, key in ((topic, (_loosely(topic),)), (expert, (topic, _loosely(expert)))):
+            if (other := spellings.setdefault(key, name)) != name:
+                raise InputError(
+                    f"{table.label} has both {other!a} and {name!a}. Spell them alike, or if they "
+                    f"are different, set {table.key}.exact_ids = true."
+                )
+
+
+def _loosely(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()).rstrip(".")
 
 
 def placed(rows: DataFrame, author: str) -> DataFrame:

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 from prefspark.config.schema import Consensus
 from prefspark.errors import InputError
-from prefspark.experts.lists import entries
+from prefspark.experts.lists import check_spellings, entries
 from prefspark.experts.metrics import measure
 from prefspark.experts.owa import rank_items
 from prefspark.experts.weights import weighting
@@ -37,6 +37,7 @@ def agree(
     with workspace.sized_for(size):
         # Everything that follows stays within a topic, so this is the only shuffle.
         rows = entries(lists, "expert").repartition(partitions_for(size, workspace.cores), "topic")
+        check_spellings(lists, rows)
         table, count = workspace.save_counted(
             name, rank_items(rows, weighting(settings.method, settings))
         )

@@ -107,7 +107,9 @@ def _read_json(staging: Staging, wanted: Wanted, listing: Listing) -> Input:
         columnNameOfCorruptRecord=MALFORMED,
         multiLine=bool(re.match(r"\s*\[(?!.*\]\s*\n)", head)),  # It does not end on its line.
     )
-    return wanted.given(load(reader, *listing))
+    if not (frame := load(reader, *listing)).columns:
+        raise InputError(f"{wanted.label} is empty.")
+    return wanted.given(frame)
 
 
 def _as_utf8(staging: Staging, file: File, source: Source) -> File:

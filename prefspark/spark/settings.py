@@ -34,7 +34,11 @@ FOR_EVERY_STEP = {
 NO_REPLANNING = {"spark.sql.adaptive.enabled": "false"}
 # Replanning after each stage takes longer than a small query does.
 SMALL_QUERIES = {"spark.sql.shuffle.partitions": "1"} | NO_REPLANNING
-
+# Spark takes what Python makes of a few rows to be as small, so only measured sizes may count.
+MEASURED_BROADCASTS = {
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.adaptive.autoBroadcastJoinThreshold": "10MB",
+}
 
 # How many calls rely on each of our settings. It is kept in the session that it describes.
 HOLDERS = "spark.prefspark.settingHolders"
@@ -83,4 +87,4 @@ def partitions_for(rows: int, cores: int) -> int:
 def sized_for(rows: int, cores: int) -> dict[str, str]:
     if rows < SMALL_ROWS:
         return SMALL_QUERIES
-    return {"spark.sql.shuffle.partitions": str(partitions_for(rows, cores))}
+    return {"spark.sql.shuffle.partitions": str(partitions_for(rows, cores))} | MEASURED_BROADCASTS

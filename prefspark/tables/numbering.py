@@ -56,7 +56,8 @@ class Numbers:
 
 
 def broadcast_if_small(ids: DataFrame, count: int) -> DataFrame:
-    return F.broadcast(ids) if count <= LARGEST_BROADCAST else ids
+    """The hint for many ids also keeps Spark from broadcasting the other side of the join."""
+    return F.broadcast(ids) if count <= LARGEST_BROADCAST else ids.hint("shuffle_hash")
 
 
 def number(levels: DataFrame, side: str, workspace: Workspace, name: str | None) -> Numbers:

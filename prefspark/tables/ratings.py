@@ -21,7 +21,7 @@ AMBIGUOUS = ids.ADVICE | {
     '"yyyyMMddHHmm" or "seconds".',
 }
 ADVICE = {
-    "malformed line": "Check {key}.separator, and quote any number that has a decimal comma.",
+    "malformed line": "In CSV, check {key}.separator, and quote numbers with a decimal comma.",
     "unreadable rating": "Check that {key}.rating names a column of numbers.",
     "unreadable timestamp": 'Set ratings.timestamp_format, for example to "dd/MM/yyyy HH:mm", or '
     'ratings.timestamp = "" to ignore the column.',

@@ -1,8 +1,13 @@
+import contextlib
 import os
+import re
+import signal
 import sys
+import time
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import samples
 
@@ -101,3 +106,37 @@ def test_installed_outside_the_checkout(shell, checkout, source):
         shell.run([command, *shell.job("run")[1:]], env=env)
         assert len(shell.table()) == 400 * 10
     assert os.listdir(shell.folder / "compiled")
+
+
+def test_ctrl_c_says_one_line_and_the_users_collector_wins(shell):
+    job = shell.job("run", "spark.driver.extraJavaOptions=-XX:+UseG1GC", run_id="a")
+    process = shell.start(["setsid", *job])
+    shell.wait_for((shell.folder / "out" / "runs" / "a" / "preferences").exists)
+    (java,) = (each for each in process.children() if each.name() == "java")
+    assert [each for each in java.cmdline() if re.fullmatch("-XX:.*GC", each)] == ["-XX:+UseG1GC"]
+    os.killpg(process.pid, signal.SIGINT)  # A terminal signals the JVM too.
+    said = shell.finish(process, status=1)
+    assert said.splitlines()[-1] == "Interrupted."
+    assert "Traceback" not in said
+    assert "Exception" not in said
+    assert not (shell.folder / "out" / "CURRENT").exists()
+
+
+def test_two_million_items_get_lists_in_bounded_memory(shell):
+    random, count = np.random.default_rng(0), 2_000_000
+    items = np.append(np.arange(count), random.choice(count, count, replace=False) // 50)
+    users = random.integers(100_000, size=len(items))
+    ratings = pd.DataFrame({"user_id": users, "item_id": items, "rating": 1 + items % 5})
+    ratings.drop_duplicates().to_parquet(shell.folder / "ratings.parquet")
+    job = shell.job("run", "models.pref_als.iterations=1", "spark.master=local[2]")
+    process, peak = shell.start(job, {"JAVA_TOOL_OPTIONS": ""}), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            family = (process, *process.children(recursive=True))
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.5)
+    assert process.returncode == 0, shell.logs[process].read_text()[-3000:]
+    assert peak < 8e9
+    assert len(shell.table()) == 100_000 * 10
+    similar = shell.folder / "out" / "runs" / shell.current() / "similar_items"
+    assert pd.read_parquet(similar, columns=["item_id"])["item_id"].nunique() == count
