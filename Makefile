@@ -21,7 +21,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 system-test: java .venv/dev .venv-spark40/ready .venv-airflow/ready
-	$(BIN)/pytest -m system
+	$(BIN)/pytest -m "system or slow"
 
 benchmark: java .venv/dev
 	$(BIN)/python benchmarks/speed.py

@@ -74,6 +74,7 @@ def test_short_histories_favour_user_knn_over_popularity(ml100k):
     )
 
 
+@pytest.mark.slow
 def test_defaults_on_movielens(ml100k, data):
     small = ndcg(ml100k, ["pref_als", "auto"], FOLDS)
     assert small["pref_als"] >= 0.345

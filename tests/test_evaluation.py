@@ -198,6 +198,7 @@ def test_row_order_files_and_blocks_change_no_figure(job, tmp_path):
     pd.testing.assert_frame_equal(many.drop(columns="run_id"), one.drop(columns="run_id"))
 
 
+@pytest.mark.slow
 def test_jester_has_thousands_of_test_users_and_no_long_tail(job, data):
     config = {"ratings": data / "jester" / "ratings.parquet", "evaluate.models": "item_popularity"}
     run = job(config | {"evaluate.cutoffs": 25}, "evaluate")

@@ -39,7 +39,7 @@ def test_the_papers_worked_example(spark):
 
 
 @pytest.mark.parametrize("engine", ["blocks", "joins"])
-@pytest.mark.parametrize("source", ["generated", "ml100k"])
+@pytest.mark.parametrize("source", ["generated", pytest.param("ml100k", marks=pytest.mark.slow)])
 def test_item_knn_lists_of_both_engines_equal_a_literal_version(job, request, source, engine):
     table = request.getfixturevalue(source)
     run = job({"ratings": table, "engine": engine, "recommend.n": 25, "recommend.similar": 5} | KNN)

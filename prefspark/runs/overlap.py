@@ -1,6 +1,8 @@
 """What a run has in common with the current one, measured on hashed samples."""
 
 import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,8 @@ from prefspark.errors import InputError
 from prefspark.progress import log
 from prefspark.runs.output import Run
 from prefspark.runs.record import Record
-from prefspark.spark.settings import SMALL_QUERIES, preferring
+from prefspark.spark.settings import ROWS_PER_PARTITION, SMALL_QUERIES, preferring
+from prefspark.spark.workspace import Workspace
 from prefspark.tables import ids
 
 SAMPLE = 2000
@@ -20,17 +23,22 @@ PAIR = ("user_id", "item_id")
 
 def overlap(spark: SparkSession, run: Run, current: Run) -> Record:
     """The figures for the run's record. A table that the current run has lost gives none."""
-    found: Record = {"run_id": current.id}
     new, old = run.existing_record(), current.existing_record()
-    for table, measure in (("preferences", _kept_ratings), ("recommendations", _shared_rows)):
+
+    def compare(table: str, measure: Callable[..., Record]) -> Record:
         if new["rows"].get(table) and old["rows"].get(table):
-            with preferring(spark, SMALL_QUERIES), run.reading(spark, table) as ours:
+            with run.reading(spark, table) as ours:
                 try:
                     with current.reading(spark, table) as theirs:
-                        found |= measure(ours, theirs, old)
+                        return measure(ours, theirs, old)
                 except InputError as error:
                     log.info("The runs are not compared in full. %s", error)
-    return found
+        return {}
+
+    # Side by side, since either query may be a single task.
+    with preferring(spark, SMALL_QUERIES), ThreadPoolExecutor(1) as pool:
+        lists = Workspace(spark).start(pool, compare, "recommendations", _shared_rows)
+        return {"run_id": current.id} | compare("preferences", _kept_ratings) | lists.result()
 
 
 def _kept_ratings(new: DataFrame, old: DataFrame, old_record: Record) -> Record:
@@ -39,9 +47,11 @@ def _kept_ratings(new: DataFrame, old: DataFrame, old_record: Record) -> Record:
     In dense data any user is likely to have any item. Pairing each sampled user with the next
     one's item shows how likely.
     """
-    step, draw = old_record["rows"]["preferences"] // SAMPLE + 1, F.xxhash64(*PAIR)
+    # The table's partitions are hashed by user, so its first one is a sample already.
+    rows, draw = min(old_record["rows"]["preferences"], ROWS_PER_PARTITION), F.xxhash64(*PAIR)
+    step = rows // SAMPLE + 1
     drawn = old.where(draw % step == 0).select(draw, *(_text(old, name) for name in PAIR))
-    real = [(user, item) for _, user, item in sorted(drawn.collect())]
+    real = [(user, item) for _, user, item in sorted(drawn.head(SAMPLE))]
     mixed = [(a[0], b[1]) for a, b in itertools.pairwise(real) if a[0] != b[0] and a[1] != b[1]]
     if not mixed:
         return {}
