@@ -1,5 +1,7 @@
+import io
 import itertools
 import os
+import pickle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +9,7 @@ import pandas as pd
 import pytest
 import samples
 from hypothesis import settings
+from pyspark import cloudpickle
 
 import prefspark
 from prefspark.config.loading import nested, validated
@@ -21,6 +24,16 @@ from prefspark.tables.ratings import RatingsCheck
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+ON_EXECUTORS = ("auto", "blocks", "errors", "evaluation", "kernels", "models", "spark")
+
+
+class AsOnAnExecutor(pickle.Unpickler):
+    """A local worker can import anything. A cluster's lack the driver's libraries."""
+
+    def find_class(self, module, name):
+        package, _, inner = module.partition(".")
+        assert package != "prefspark" or inner.startswith(ON_EXECUTORS), f"{module}.{name}"
+        return super().find_class(module, name)
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +43,14 @@ def spark(tmp_path_factory):
     # Tests repeat the same few queries, and by default Spark keeps the code of only 100.
     own["spark.sql.codegen.cache.maxEntries"] = "10000"
     started = session.start(own, session.Workload(is_small=True))
+    kind = type(started.range(0))
+    map_in_arrow = kind.mapInArrow
+
+    def checked_map(frame, function, *arguments):
+        AsOnAnExecutor(io.BytesIO(cloudpickle.dumps(function))).load()
+        return map_in_arrow(frame, function, *arguments)
+
+    kind.mapInArrow = checked_map
     yield started
     started.stop()
 

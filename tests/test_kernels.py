@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -147,6 +148,17 @@ def test_a_cached_kernel_runs_the_new_code_of_one_that_it_calls(tmp_path):
         return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split()
 
     assert [run(1), run(22), run(22)] == [[b"1", b"0"], [b"22", b"0"], [b"22", b"1"]]
+
+
+def test_als_rounds_alike_when_it_is_compiled_and_when_it_is_cached(tmp_path):
+    program = (
+        "import samples, zlib; ratings = samples.in_blocks(samples.planted(600, 300, 40));"
+        "print(zlib.crc32(samples.all_scores(samples.model('pref_als'), ratings)))"
+    )
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command, tests = [sys.executable, "-c", program], os.path.dirname(__file__)
+    fresh, cached = (subprocess.check_output(command, cwd=tests, env=env) for _ in range(2))
+    assert fresh == cached
 
 
 def test_large_arrays_are_stacked_on_disk(monkeypatch):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from prefspark.kernels.arrays import entry_rows
 from prefspark.kernels.compiled import kernel, pattern
 from prefspark.kernels.tiles import Tile
 
@@ -17,6 +18,13 @@ class GroupRule(NamedTuple):
     groups: np.ndarray
     items: csr_array
     are_allowed: bool
+
+    @classmethod
+    def led_by(cls, leaders: csr_array, items: csr_array, are_allowed: bool) -> "GroupRule":
+        """`leaders` says for each member how many rows further up its group's items are."""
+        groups, members = np.full(leaders.shape[0], NO_GROUP), entry_rows(leaders)
+        groups[members] = members - leaders.data
+        return cls(groups, items, are_allowed)
 
     def apply(self, tile: Tile) -> None:
         """Set the scores that the rule bars to 0, which is never listed."""

@@ -126,7 +126,9 @@ def _conjugate_gradients(
             x[:] = 0
 
 
-@kernel(fastmath=True)
+# The helpers are inlined. Otherwise a process that has just compiled them calls another copy than
+# one that loads them from the cache, and the two round differently.
+@kernel(fastmath=True, forceinline=True)
 def _add_rated(
     columns: np.ndarray,
     extras: np.ndarray,
@@ -181,7 +183,7 @@ def _add_rated_of_rank(
             out[k] += wa * y[a, k]
 
 
-@kernel(fastmath=True)
+@kernel(fastmath=True, forceinline=True)
 def _weighted_squares(
     columns: np.ndarray, extras: np.ndarray, y: np.ndarray, x: np.ndarray
 ) -> float:

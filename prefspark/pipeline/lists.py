@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block
 from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.packing import block_of
 from prefspark.config.recommenders import for_joins
-from prefspark.kernels.arrays import entry_rows, ones
-from prefspark.kernels.group_rules import NO_GROUP, GroupRule
+from prefspark.kernels.arrays import ones
+from prefspark.kernels.group_rules import GroupRule
 from prefspark.models.ranking import LISTS, REASONS, Ranked, list_rows, rank_users, reason_rows
 from prefspark.pipeline import joins
 from prefspark.pipeline.prepare import Prepared
@@ -78,7 +77,7 @@ class Lister:
             if "excluded" in rules:
                 seen = ones(seen) + rules["excluded"]
             by_group = [
-                GroupRule(_groups(rules[f"{name}_leaders"]), rules[name], name == "allow")
+                GroupRule.led_by(rules[f"{name}_leaders"], rules[name], name == "allow")
                 for name in ("allow", "deny")
                 if name in rules
             ]
@@ -147,10 +146,3 @@ class Lister:
         if rules.exclude is not None or rules.groups:
             scores = prepared.numbered(rules.allowed_pairs(prepared.with_ids(scores)))
         return joins.top_lists(scores, self.n)
-
-
-def _groups(leaders: csr_array) -> np.ndarray:
-    """Each user's leader, from the number of rows that it lies above the user."""
-    groups, members = np.full(leaders.shape[0], NO_GROUP), entry_rows(leaders)
-    groups[members] = members - leaders.data
-    return groups

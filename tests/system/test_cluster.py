@@ -62,6 +62,9 @@ def test_losing_a_machine_in_the_middle_of_als(shell, cluster):
     shell.run(shell.job("run", *settings, "output=local"))
     env, (worker, _) = cluster(shell.bin, {})
 
+    def executors():  # The shell that launched the worker may have left a child too.
+        return [each for each in worker.children() if each.name() == "java"]
+
     def run_and_kill(find_victims, working_files, enough, *output):
         shutil.rmtree(shell.folder / "out", ignore_errors=True)
         process = shell.start(submit(shell, "run", *settings, *output), env)
@@ -83,7 +86,7 @@ def test_losing_a_machine_in_the_middle_of_als(shell, cluster):
     # As on HDFS, blocks pass through the shuffle, whose files are lost with the executor.
     # Levels, three tables of blocks and the start come first. Next is ALS's first saved state.
     mount = f"spark.hadoop.fs.viewfs.mounttable.test.link./work={shell.folder.as_uri()}"
-    run_and_kill(worker.children, "lists/*/_SUCCESS", 6, mount, "output=viewfs://test/work/out")
+    run_and_kill(executors, "lists/*/_SUCCESS", 6, mount, "output=viewfs://test/work/out")
     # In a mounted folder, each block of each join is a file.
     run_and_kill(lambda: [worker], "lists-shelves/*", 60)
     expected = samples.lists(

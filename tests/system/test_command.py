@@ -35,7 +35,8 @@ def test_two_runs_at_once_and_a_failing_disk(shell):
     published, expected = shell.current(), shell.table()
     assert len(expected) == 400 * 10
     # No file may grow past 2 MB, which stops the job's writes as a full disk would.
-    samples.planted(9000, 300, 40).to_parquet(shell.folder / "ratings.parquet")
+    path, newcomers = shell.folder / "ratings.parquet", samples.planted(8600, 300, 40)
+    pd.concat([pd.read_parquet(path), newcomers.eval("user_id = user_id + 400")]).to_parquet(path)
     shell.run(["prlimit", "--fsize=2000000", *shell.job("run", run_id="c")], status=1)
     assert shell.current() == published
     pd.testing.assert_frame_equal(shell.table(), expected)
