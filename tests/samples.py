@@ -85,11 +85,12 @@ def model(name, **settings):
 
 def ranked(recommender, ratings, n=10, parts=None, seed=0):
     parts = parts or recommender.fit(ratings, Context(seed)).collect()
+    loaded = recommender.load(parts)
     return [
         batch
         for each in ratings.histories.collect()
         for batch in rank_users(
-            recommender, parts, each, np.arange(each["ratings"].shape[0]), n, each["ratings"]
+            loaded, each, np.arange(each["ratings"].shape[0]), n, each["ratings"]
         )
     ]
 
@@ -102,7 +103,7 @@ def lists(recommender, ratings, n=10, **options):
 
 def all_scores(recommender, ratings):
     (history,) = ratings.histories.collect()
-    scorer = recommender.scorer(history, recommender.fit(ratings, Context()).collect())
+    scorer = recommender.load(recommender.fit(ratings, Context()).collect())(history)
     return scorer.scores(np.arange(ratings.layout.users))
 
 

@@ -1,3 +1,6 @@
+import json
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +16,9 @@ from prefspark import InputError
 from prefspark.config.loading import read_settings
 from prefspark.evaluation.metrics import LIST_METRICS, list_metrics
 from prefspark.evaluation.splits import Fold, GivenN
+from prefspark.models.base import positive
+from prefspark.models.built_in import ALGORITHMS
+from prefspark.models.popularity import Popularity
 
 DATA = samples.planted(120, 60, 15)
 ALL = {"evaluate.candidates": "all"}
@@ -225,3 +231,20 @@ def test_tune_is_seeded_and_its_winner_runs(job, spark):
     best = run["trials"].nlargest(1, "ndcg").iloc[0]
     used = job(read_settings(run.folder / "tuned.toml", [])).record["steps"]["train"]
     assert (used["model"], used["definition"]["algorithm"]) == ("tuned", best["algorithm"])
+
+
+def test_tune_searches_the_settings_that_a_new_algorithm_marks(spark, monkeypatch):
+    @dataclass(frozen=True)
+    class Damped(Popularity):
+        damping: float = positive(10.0, tune=(1.0, 100.0))
+        untuned: int = positive(3)
+
+    config, ratings = {"tune": {"algorithms": "damped", "trials": 3}}, spark.createDataFrame(DATA)
+    with pytest.raises(InputError, match="has 'damped', which is none of popularity"):
+        prefspark.tune(ratings, config)
+    monkeypatch.setitem(ALGORITHMS, "damped", Damped)
+    trials = prefspark.tune(ratings, config).trials.orderBy("trial").collect()
+    first, *others = (json.loads(row.settings) for row in trials)
+    assert first == {"damping": 10.0}
+    assert all(each.keys() == {"damping"} and 1 <= each["damping"] <= 100 for each in others)
+    assert first not in others

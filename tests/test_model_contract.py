@@ -10,6 +10,7 @@ from prefspark.kernels.parallel import threads
 from prefspark.models.base import Context
 from prefspark.models.built_in import MODELS
 from prefspark.models.ranking import reason_rows
+from prefspark.models.ratings import only_users
 
 MODELS_IN_MEMORY = {name: samples.model(name) for name in [*MODELS, "auto"]} | {
     f"{name}, rated": samples.model(name, neighbourhood="rated", neighbours=5)
@@ -65,6 +66,16 @@ def test_degenerate_ratings_give_valid_lists(model, case):
 def test_many_blocks_give_the_lists_of_one(model):
     one, many = (samples.lists(model, samples.in_blocks(DATA, count)) for count in (1, 5))
     samples.assert_same_lists(many, one, tolerance=1e-3)
+
+
+def test_a_loaded_model_scores_single_users_as_it_scores_them_together(model):
+    ratings = samples.in_blocks(DATA)
+    (history,) = ratings.histories.collect()
+    loaded = model.load(model.fit(ratings, Context()).collect())
+    together = loaded(history).scores(np.arange(150))
+    for row in (3, 77, 3):
+        (alone,) = loaded(only_users(history, np.array([row]))).scores(np.arange(1))
+        np.testing.assert_allclose(alone, together[row], rtol=1e-3, atol=1e-4)
 
 
 def test_threads_change_nothing(model):

@@ -176,10 +176,10 @@ def test_autos_scores_and_contributions_are_its_members_scaled_weighed_and_tilte
     ratings, weights = samples.in_blocks(DATA), np.array([0.5, 0.75, 1, 0.35, 1.5, 0.2, 0.6], "f")
     (history,) = ratings.histories.collect()
     parts = {name: each.fit(ratings, Context()).collect() for name, each in WEIGHED.items()}
-    *members, predictor = (WEIGHED[name].scorer(history, own) for name, own in parts.items())
+    *members, predictor = (WEIGHED[name].load(own)(history) for name, own in parts.items())
     part = {"weights": np.tile(weights, (4, 1)), "scale": np.array([3.5, 1.1])}
     part["members"] = {name: {"000000": own} for name, (own,) in parts.items()}
-    blend, items = samples.model("auto").scorer(history, [part]), np.arange(45)
+    blend, items = samples.model("auto").load([part])(history), np.arange(45)
     for user in range(0, 70, 9):
         scores = [each.scores(np.array([user]))[0] for each in members]
         scales = weights[:-1] / np.sqrt(np.mean(np.square(scores), axis=1))

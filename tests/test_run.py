@@ -14,7 +14,7 @@ from chispa import assert_df_equality
 
 import prefspark
 from prefspark import InputError
-from prefspark.blocks.placement import _partition_keys
+from prefspark.blocks.spark.placement import _partition_keys
 from prefspark.config.loading import validated
 from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.tables.bots import bot_limit

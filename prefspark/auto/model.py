@@ -1,5 +1,6 @@
 """`auto`: a short search on validation data, then the best blend, refitted on everything."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -17,10 +18,9 @@ from prefspark.models.als import Als
 from prefspark.models.base import Context, positive
 from prefspark.models.ease import Ease
 from prefspark.models.knn import ItemKnn, UserKnn
-from prefspark.models.model import Model
+from prefspark.models.model import Loaded, Model
 from prefspark.models.popularity import Popularity
 from prefspark.models.ratings import Ratings, only_users
-from prefspark.models.scorers import Scorer
 from prefspark.models.sgd import BiasedSvd
 
 # A saved blend refers to these by name and is scored with these settings.
@@ -72,10 +72,10 @@ class Auto:
         first, *others = (parts.gathered() for parts in fitted.values())
         return first.join(bundle, *others)
 
-    def scorer(self, history: Block, parts: list[Block]) -> Scorer:
+    def load(self, parts: list[Block]) -> Loaded:
         (part,) = parts
         members = {name: [each[n] for n in sorted(each)] for name, each in part["members"].items()}
-        return _blend(history, members, part)
+        return _load_blend(members, part)
 
 
 def _search(ratings: Ratings, can_predict: bool, context: Context) -> Block:
@@ -116,7 +116,7 @@ def _cases(
     rows = np.sort(rows[np.argsort(uniform(context.seed, rows, 0))[:MOST_CASES]])
     fitted = _fit_all(names, training, context)
     members = {name: parts.collect() for name, parts in fitted.items()}
-    blend = _blend(only_users(history, rows), members, choice)
+    blend = _load_blend(members, choice)(only_users(history, rows))
     return shortlists(blend, np.arange(len(rows)), seen[rows], relevant[rows])
 
 
@@ -124,15 +124,20 @@ def _fit_all(names: list[str], ratings: Ratings, context: Context) -> dict[str, 
     return {name: WEIGHED[name].fit(ratings, context).keep() for name in names}
 
 
-def _blend(history: Block, members: dict[str, list[Block]], choice: Block) -> Blend:
-    scorers = {name: WEIGHED[name].scorer(history, parts) for name, parts in members.items()}
-    return Blend(
-        {place: scorers[name] for place, name in enumerate(MEMBERS) if name in scorers},
-        choice["weights"][_bands(np.diff(history["ratings"].indptr))],
-        scorers.get(PREDICTOR),
-        tuple(choice["scale"]),
-        history["ratings"].shape[1],
-    )
+def _load_blend(members: dict[str, list[Block]], choice: Block) -> Callable[[Block], Blend]:
+    loaded = {name: WEIGHED[name].load(parts) for name, parts in members.items()}
+
+    def blend(history: Block) -> Blend:
+        scorers = {name: member(history) for name, member in loaded.items()}
+        return Blend(
+            {place: scorers[name] for place, name in enumerate(MEMBERS) if name in scorers},
+            choice["weights"][_bands(np.diff(history["ratings"].indptr))],
+            scorers.get(PREDICTOR),
+            tuple(choice["scale"]),
+            history["ratings"].shape[1],
+        )
+
+    return blend
 
 
 def _bands(history_lengths: np.ndarray) -> np.ndarray:

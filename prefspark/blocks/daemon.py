@@ -8,7 +8,8 @@ if __name__ == "__main__":
     sys.path[:] = [each for each in sys.path if not each.endswith(("pyspark.zip", ".jar"))]
     import pyspark.worker  # noqa: F401
 
-    from prefspark.blocks import distributed, worker  # noqa: F401
+    from prefspark.blocks import worker
+    from prefspark.blocks.spark import distributed  # noqa: F401
 
     worker.wake()
     runpy.run_module("pyspark.daemon", run_name="__main__")

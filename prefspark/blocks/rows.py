@@ -5,13 +5,10 @@ Arrays are cut into small pieces, so the JVM's memory does not depend on the blo
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from prefspark.blocks.collection import Block, Sent
 from prefspark.blocks.flat import as_bytes, flatten, nest
@@ -40,45 +37,6 @@ PARQUET_OPTIONS = {
     "parquet.page.size.row.check.min": "1",
     "parquet.page.size.row.check.max": "8",
 }
-
-
-@dataclass(frozen=True)
-class Rows:
-    frame: DataFrame
-    # Until it is computed, a frame holds on to the blocks that it is made from.
-    pending: tuple[object, ...] = ()
-
-    @property
-    def is_computed(self) -> bool:
-        return not self.pending
-
-    def everywhere(self, count: int) -> Self:
-        number = f"explode(sequence(0, {count - 1}))" if count > 1 else "0"
-        labels = f"{number} AS block", "shiftleft(bigint(block), 32) + sender AS sender"
-        return replace(self, frame=self.frame.selectExpr(*labels, *SCHEMA.names[2:]))
-
-    def part(self, name: str) -> Self:
-        inside = self.frame.where(F.col("name").startswith(f"{name}/"))
-        shorter = F.expr(f"substr(name, {len(name) + 2})")
-        return replace(self, frame=inside.withColumn("name", shorter))
-
-    def narrowed(self, count: int) -> Self:
-        return replace(self, frame=self.frame.where(f"block < {count}"))
-
-    def collect(self) -> list[Block]:
-        received = decode(self.as_input(0).toArrow().to_batches())
-        return [block for key in sorted(received) for block in received[key]]
-
-    def as_input(self, place: int) -> DataFrame:
-        return self.frame.withColumn("input", F.lit(place))
-
-
-def only_numbers(spark: SparkSession, count: int, tasks: int) -> DataFrame:
-    """An empty array of no input under each number, already shared out among the tasks."""
-    return spark.sql(
-        "SELECT int(id) AS block, 0L AS sender, '' AS name, 'u1' AS dtype, '0' AS shape, "
-        f"0L AS offset, x'' AS data, -1 AS input FROM range(0, {count}, 1, {tasks})"
-    )
 
 
 def encode(sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
@@ -121,6 +79,12 @@ def decode(batches: Iterable[pa.RecordBatch]) -> dict[tuple[int, int], list[Bloc
     for (number, source, _), arrays in sorted(flat.items()):
         blocks[number, source].append(nest(arrays))
     return blocks
+
+
+def decode_table(batches: Iterable[pa.RecordBatch]) -> list[Block]:
+    """All the blocks of one table, in the order of their numbers."""
+    received = decode(batch.append_column("input", pa.repeat(0, len(batch))) for batch in batches)
+    return [block for key in sorted(received) for block in received[key]]
 
 
 def _shape(text: str) -> tuple[int, ...]:

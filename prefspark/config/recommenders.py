@@ -71,6 +71,8 @@ def check_models(config: Config) -> None:
         chosen = recommender(config.recommend.model, config)
         if config.engine == "joins":
             for_joins(chosen)
+    for name in (each for each in config.tune.algorithms if each not in ALGORITHMS):
+        faults.append(f"tune.algorithms has {name!r}, which is none of {', '.join(ALGORITHMS)}.")
     if config.engine == "joins" and config.recommend.reasons:
         faults.append('recommend.reasons needs engine = "blocks".')
     faults.raise_if_any()

@@ -194,12 +194,9 @@ class Evaluate(Section):
 class Tune(Section):
     trials: PositiveInt = 40
     minutes: PositiveFloat | None = None
-    algorithms: Annotated[
-        list[Literal["als", "ease", "item_knn", "user_knn", "pure_svd", "popularity"]],
-        Several,
-        Distinct,
-        NotEmpty,
-    ] = ["ease", "als", "user_knn", "item_knn", "pure_svd", "popularity"]
+    algorithms: Annotated[list[Text], Several, Distinct, NotEmpty] = [
+        "ease", "als", "user_knn", "item_knn", "pure_svd", "popularity",
+    ]  # fmt: skip
     cutoff: Length = 25
 
 

@@ -60,7 +60,7 @@ class Examiner:
 
     def model(self, model: Recommender, training: Ratings, context: Context) -> Blocks:
         def measure(number: int, own: list[Block], parts: list[Block]) -> Sent:
-            yield number, self.scorer(model.scorer(own[0], parts), own[0])
+            yield number, self.scorer(model.load(parts)(own[0]), own[0])
 
         parts = model.fit(training, context).keep()
         return training.histories.join(measure, parts.everywhere(training.layout.count))

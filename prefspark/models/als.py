@@ -12,9 +12,9 @@ from prefspark.errors import InputError
 from prefspark.kernels.arrays import row_entries, stack, used_columns, with_values
 from prefspark.kernels.eigenbasis import Opposite, gram, inverse_roots, to_eigenbasis
 from prefspark.kernels.least_squares import Loss, solve
-from prefspark.models.base import Algorithm, Context, not_negative, positive
+from prefspark.models.base import Algorithm, Context, Fitted, not_negative, positive
 from prefspark.models.pure_svd import subspace
-from prefspark.models.scorers import FactorProduct, Scorer
+from prefspark.models.scorers import FactorProduct, ItemFactors
 
 START_ITERATIONS = 2
 GRADIENT_STEPS = 2
@@ -28,11 +28,11 @@ PENALTY_RANK = 64
 class Als(Algorithm):
     """Parts hold item `factors` and the `penalty`. Users are solved exactly when scored."""
 
-    factors: int = positive(64)
+    factors: int = positive(64, tune=(8, 192))
     iterations: int = positive(15)
-    alpha: float = not_negative(8.0)
+    alpha: float = not_negative(8.0, tune=(0.5, 64.0))
     regularization: float | None = positive(None)  # None: scaled to the data.
-    regularization_scale: float = positive(1.0)  # Multiplies the scaled penalty.
+    regularization_scale: float = positive(1.0, tune=(0.25, 3.0))  # Multiplies the scaled penalty.
     target_power: float | None = positive(None)  # Fit the signal to this power, instead of 1.
 
     def fit(self, signals: Matrix, context: Context) -> Blocks:
@@ -69,10 +69,9 @@ class Als(Algorithm):
             state = state.step(partial(improve, 1 if is_settled else GRADIENT_STEPS))
         return state.result(lambda factors, _: {"factors": factors, "penalty": penalty})
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        penalties = np.full(signals.shape[0], parts[0]["penalty"])
-        items = stack([part["factors"] for part in parts])
-        return fold_in(signals, items, Loss(self.alpha, self.target_power), penalties)
+    def load(self, parts: list[Block]) -> Fitted:
+        fold_in = FoldIn(parts, Loss(self.alpha, self.target_power))
+        return lambda signals: fold_in(signals, np.full(signals.shape[0], parts[0]["penalty"]))
 
 
 def scaled_penalty(singular_values: np.ndarray, counts: np.ndarray, users: int) -> float:
@@ -110,19 +109,22 @@ def tally(signals: Matrix) -> tuple[np.ndarray, int, float]:
     return counts, int(users), float(total / max(counts.sum(), 1))
 
 
-def fold_in(
-    signals: csr_array, items: np.ndarray, loss: Loss, penalties: np.ndarray
-) -> FactorProduct:
-    """Solve each user against finished item factors, so trained and new users fare alike."""
-    whole_gram = gram(items)
-    narrow, used = used_columns(signals)
-    users = solve(narrow, to_eigenbasis([items[used]], len(used), whole_gram), loss, penalties)
+class FoldIn:
+    """Solves each user against finished item factors, so trained and new users fare alike."""
 
-    def explain(row: int, targets: np.ndarray) -> np.ndarray:
-        """The user's factors are A^-1 sum(pull * y), so each rated y has its own term."""
-        rated, values = row_entries(signals, row)
-        own, (extra, pull) = items[rated].astype(np.float64), loss.terms(values[:, None])
-        system = whole_gram + own.T @ (extra * own) + penalties[row] * np.eye(len(whole_gram))
-        return pull * (own @ np.linalg.solve(system, items[targets].T))
+    def __init__(self, parts: list[Block], loss: Loss) -> None:
+        self.items, self.loss = ItemFactors(stack([part["factors"] for part in parts])), loss
+        self.gram = gram(self.items.rows)
 
-    return FactorProduct(users, items, explain)
+    def __call__(self, signals: csr_array, penalties: np.ndarray) -> FactorProduct:
+        factors, (narrow, used) = self.items.rows, used_columns(signals)
+        opposite = to_eigenbasis([factors[used]], len(used), self.gram)
+
+        def explain(row: int, targets: np.ndarray) -> np.ndarray:
+            """The user's factors are A^-1 sum(pull * y), so each rated y has its own term."""
+            rated, values = row_entries(signals, row)
+            own, (extra, pull) = factors[rated].astype(np.float64), self.loss.terms(values[:, None])
+            system = self.gram + own.T @ (extra * own) + penalties[row] * np.eye(len(self.gram))
+            return pull * (own @ np.linalg.solve(system, factors[targets].T))
+
+        return FactorProduct(solve(narrow, opposite, self.loss, penalties), self.items, explain)

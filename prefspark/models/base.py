@@ -1,6 +1,7 @@
 """What an algorithm has to provide."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,6 +11,9 @@ from prefspark.blocks.collection import Block, Blocks
 from prefspark.blocks.matrix import Matrix
 from prefspark.errors import InputError
 from prefspark.models.scorers import Scorer
+
+# From some users' signals to their scores, whether or not the model was trained on those users.
+Fitted = Callable[[csr_array], Scorer]
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,14 @@ class Algorithm(ABC):
         """The parts of the trained model."""
 
     @abstractmethod
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        """Scores for the users with these signals, whether or not they were trained on."""
+    def load(self, parts: list[Block]) -> Fitted:
+        """The trained model, ready to score. All work that needs no user is done here, once."""
 
 
-def positive(default: Any) -> Any:
-    return field(default=default, metadata={"gt": 0, "lt": 1e9})
+def positive(default: Any, tune: tuple[float, float] | None = None) -> Any:
+    """A setting. With `tune`, that job searches it between those bounds, on a log scale."""
+    return field(default=default, metadata={"gt": 0, "lt": 1e9, "tune": tune})
 
 
-def not_negative(default: Any) -> Any:
-    return field(default=default, metadata={"ge": 0, "lt": 1e9})
+def not_negative(default: Any, tune: tuple[float, float] | None = None) -> Any:
+    return field(default=default, metadata={"ge": 0, "lt": 1e9, "tune": tune})

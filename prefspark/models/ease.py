@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix
@@ -14,8 +13,8 @@ from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.products import Product
 from prefspark.kernels.ridge import item_weights
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
-from prefspark.models.base import Algorithm, Context, not_negative, positive
-from prefspark.models.scorers import ItemWeights, Scorer
+from prefspark.models.base import Algorithm, Context, Fitted, not_negative, positive
+from prefspark.models.scorers import ItemWeights
 
 # A matrix takes 4 bytes for each pair of items, and is held twice as it passes between tasks.
 BYTES_PER_PAIR = 8
@@ -27,7 +26,7 @@ class Ease(Algorithm):
     """The one part holds `weights`, rated x scored, among the `covered` items."""
 
     regularization: float | None = positive(None)  # None: scaled to the data.
-    regularization_scale: float = positive(1.0)  # Multiplies the scaled penalty.
+    regularization_scale: float = positive(1.0, tune=(0.05, 20.0))  # Times the scaled penalty.
     max_items: int | None = positive(None)  # Cover fewer items than memory allows.
     # The defaults of these three give Steck's model.
     target_power: float = positive(1.0)  # Predict the signal to this power, to stress favourites.
@@ -54,8 +53,8 @@ class Ease(Algorithm):
 
         return self._product_rows(signals, part["covered"]).gathered().join(solve)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        return ItemWeights(signals, parts[0]["weights"], parts[0]["covered"])
+    def load(self, parts: list[Block]) -> Fitted:
+        return lambda signals: ItemWeights(signals, parts[0]["weights"], parts[0]["covered"])
 
     @property
     def _products(self) -> dict[str, float]:

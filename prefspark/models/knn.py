@@ -1,6 +1,7 @@
 """Item and user nearest neighbours, by binary cosine."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,15 +13,15 @@ from prefspark.kernels.arrays import ones, row_entries, select_entries, stack_sp
 from prefspark.kernels.cosine import as_candidates, nearest
 from prefspark.kernels.products import Product, capped_product
 from prefspark.kernels.top_k import TopK
-from prefspark.models.base import Algorithm, Context, not_negative, positive
+from prefspark.models.base import Algorithm, Context, Fitted, not_negative, positive
 from prefspark.models.scorers import ComputedScores, Contributions, Scorer, SparseProduct
 
 
 @dataclass(frozen=True)
 class Neighbours(Algorithm):
-    neighbours: int = positive(80)
+    neighbours: int = positive(80, tune=(10, 500))
     neighbourhood: Literal["fixed", "rated"] = "fixed"
-    shrinkage: float = not_negative(0.0)
+    shrinkage: float = not_negative(0.0, tune=(0.1, 300.0))
     normalize: bool = False  # Divide by the sum of the weights: a mean instead of a sum.
 
     def _finish(self, totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -46,9 +47,10 @@ class ItemKnn(Neighbours):
         neighbours = signals.item_neighbours(self.neighbours, self.shrinkage)
         return transpose(neighbours, signals.layout.item_bounds)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        weights = stack_sparse([part["matrix"] for part in parts])
+    def load(self, parts: list[Block]) -> Fitted:
+        return partial(self._scorer, stack_sparse([part["matrix"] for part in parts]))
 
+    def _scorer(self, weights: csr_array, signals: csr_array) -> Scorer:
         def explain(row: int, items: np.ndarray) -> np.ndarray:
             rated, values = row_entries(signals, row)
             if self.neighbourhood == "fixed":
@@ -85,12 +87,13 @@ class UserKnn(Neighbours):
 
         return signals.rows.join(store)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
+    def load(self, parts: list[Block]) -> Fitted:
         trained = stack_sparse([part["matrix"] for part in parts])
+        return partial(self._scorer, trained, [part["candidates"] for part in parts])
 
+    def _scorer(self, trained: csr_array, candidates: list[Block], signals: csr_array) -> Scorer:
         def similar(vectors: csr_array, k: int) -> csr_array:
             nobody = csr_array((vectors.shape[0], trained.shape[0]))
-            candidates = (part["candidates"] for part in parts)
             return nearest(vectors, candidates, TopK(k, nobody), self.shrinkage)
 
         def explain(neighbours: csr_array, at: int, row: int, items: np.ndarray) -> np.ndarray:

@@ -1,14 +1,16 @@
 """A model is an algorithm on a signal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
-
-import numpy as np
 
 from prefspark.blocks.collection import Block, Blocks
 from prefspark.models.base import Algorithm, Context
 from prefspark.models.ratings import Ratings, Signal, signal_of, user_baselines
 from prefspark.models.scorers import ComputedScores, Scorer
+
+# From a block of users to their scores.
+Loaded = Callable[[Block], Scorer]
 
 
 class Recommender(Protocol):
@@ -22,7 +24,7 @@ class Recommender(Protocol):
 
     def fit(self, ratings: Ratings, context: Context) -> Blocks: ...
 
-    def scorer(self, history: Block, parts: list[Block]) -> Scorer: ...
+    def load(self, parts: list[Block]) -> Loaded: ...
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,18 @@ class Model:
         baseline = {"baseline": ratings.baseline}
         return parts.join(lambda n, own: [(n, own[0] if n else own[0] | baseline)])
 
-    def scorer(self, history: Block, parts: list[Block]) -> Scorer:
-        baseline = parts[0].get("baseline", {})
-        scorer = self.algorithm.scorer(signal_of(history, self.signal, baseline), parts)
-        if not baseline:
-            return scorer
-        users = user_baselines(history["ratings"], baseline)
+    def load(self, parts: list[Block]) -> Loaded:
+        fitted, baseline = self.algorithm.load(parts), parts[0].get("baseline", {})
 
-        def with_baseline(rows: np.ndarray) -> np.ndarray:
-            return scorer.scores(rows) + (users[rows, None] + baseline["items"])
+        def scorer(history: Block) -> Scorer:
+            own = fitted(signal_of(history, self.signal, baseline))
+            if not baseline:
+                return own
+            users = user_baselines(history["ratings"], baseline)
+            return ComputedScores(
+                lambda rows: own.scores(rows) + (users[rows, None] + baseline["items"]),
+                own.width,
+                own.contributions,
+            )
 
-        return ComputedScores(with_baseline, scorer.width, scorer.contributions)  # type: ignore[arg-type]
+        return scorer

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from prefspark.blocks.collection import Block, Blocks, Sent
 from prefspark.blocks.matrix import Matrix
-from prefspark.models.base import Algorithm, Context
-from prefspark.models.scorers import FactorProduct, Scorer
+from prefspark.models.base import Algorithm, Context, Fitted
+from prefspark.models.scorers import FactorProduct, ItemFactors
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,6 @@ class Popularity(Algorithm):
 
         return signals.columns.join(count)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        counts = np.concatenate([part["counts"] for part in parts])
-        return FactorProduct(np.ones((signals.shape[0], 1), np.float32), counts[:, None])
+    def load(self, parts: list[Block]) -> Fitted:
+        counts = ItemFactors(np.concatenate([part["counts"] for part in parts])[:, None])
+        return lambda signals: FactorProduct(np.ones((signals.shape[0], 1), np.float32), counts)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -13,8 +14,8 @@ from prefspark.kernels.arrays import row_entries, stack
 from prefspark.kernels.eigenbasis import Opposite, inverse_roots, to_eigenbasis
 from prefspark.kernels.hashing import uniform
 from prefspark.kernels.products import all_times_dense
-from prefspark.models.base import Algorithm, Context, positive
-from prefspark.models.scorers import FactorProduct, Scorer
+from prefspark.models.base import Algorithm, Context, Fitted, positive
+from prefspark.models.scorers import FactorProduct, ItemFactors
 
 FEWEST_SPARE = 20
 
@@ -23,7 +24,7 @@ FEWEST_SPARE = 20
 class PureSvd(Algorithm):
     """Parts hold `factors`, the right singular vectors V. Scores are rows of X V V'."""
 
-    factors: int = positive(20)
+    factors: int = positive(20, tune=(2, 128))
     iterations: int = positive(16)
 
     def fit(self, signals: Matrix, context: Context) -> Blocks:
@@ -35,14 +36,17 @@ class PureSvd(Algorithm):
         width = self.factors + max(self.factors, FEWEST_SPARE)
         return subspace(signals, width, self.iterations, context.seed).result(singular_vectors)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        items = np.ascontiguousarray(stack([part["factors"] for part in parts]))
+    def load(self, parts: list[Block]) -> Fitted:
+        vectors = np.ascontiguousarray(stack([part["factors"] for part in parts]))
+        items = ItemFactors(vectors)
 
-        def explain(row: int, targets: np.ndarray) -> np.ndarray:
+        def explain(signals: csr_array, row: int, targets: np.ndarray) -> np.ndarray:
             rated, values = row_entries(signals, row)
-            return values[:, None] * (items[rated] @ items[targets].T)
+            return values[:, None] * (vectors[rated] @ vectors[targets].T)
 
-        return FactorProduct(all_times_dense(signals, items), items, explain)
+        return lambda signals: FactorProduct(
+            all_times_dense(signals, vectors), items, partial(explain, signals)
+        )
 
 
 def subspace(

@@ -14,7 +14,7 @@ from prefspark.kernels.group_rules import GroupRule
 from prefspark.kernels.parallel import in_chunks
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
 from prefspark.kernels.top_k import NOTHING, TopK
-from prefspark.models.model import Recommender
+from prefspark.models.model import Loaded
 from prefspark.models.ratings import only_users
 from prefspark.models.scorers import Scorer
 
@@ -37,8 +37,7 @@ class Ranked(NamedTuple):
 
 
 def rank_users(
-    model: Recommender,
-    parts: list[Block],
+    model: Loaded,
     history: Block,
     rows: np.ndarray,
     n: int,
@@ -54,7 +53,7 @@ def rank_users(
     if len(rows) < seen.shape[0]:  # Folding a user in is work, so leave the others out.
         history, seen = only_users(history, rows), seen[rows]
         group_rules = [rule._replace(groups=rule.groups[rows]) for rule in group_rules]
-    scorer, best = model.scorer(history, parts), TopK(n, seen, allowed)
+    scorer, best = model(history), TopK(n, seen, allowed)
 
     def rank(batch: np.ndarray, start: int, stop: int) -> None:
         for tile in scorer.tiles(batch[start:stop], best.floor):

@@ -12,7 +12,7 @@ from prefspark.kernels.products import Product, times_dense
 from prefspark.kernels.tiles import Tile, column_numbers, dense_groups, dense_tile
 
 # A row and some items, to what each of the row's rated items adds to each: rated x items.
-Contributions = Callable[[int, np.ndarray], np.ndarray]
+Contributions = Callable[[int, np.ndarray], np.ndarray | None]
 FIRST_ITEMS, MOST_ITEMS = 512, 4096
 ROUNDING_MARGIN = 1.001
 
@@ -64,16 +64,22 @@ class SparseProduct(ComputedScores):
         return self.product.tiles(rows)
 
 
+class ItemFactors:
+    """A row of factors for each item, and the order in which to score them."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.rows, self.lengths = rows, np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        self.longest_first = np.argsort(-self.lengths, kind="stable").astype(np.uint32)
+
+
 class FactorProduct(ComputedScores):
     """Scores `users @ items.T`."""
 
     def __init__(
-        self, users: np.ndarray, items: np.ndarray, explain: Contributions | None = None
+        self, users: np.ndarray, items: ItemFactors, explain: Contributions | None = None
     ) -> None:
-        super().__init__(lambda rows: users[rows] @ items.T, len(items), explain)
+        super().__init__(lambda rows: users[rows] @ items.rows.T, len(items.rows), explain)
         self.users, self.items = users, items
-        self.item_lengths = np.sqrt(np.einsum("ij,ij->i", items, items))
-        self.longest_first = np.argsort(-self.item_lengths, kind="stable").astype(np.uint32)
 
     def tiles(self, rows: np.ndarray, floor: np.ndarray | None = None) -> Iterator[Tile]:
         """No score exceeds the product of two lengths, so most of a long tail is never scored."""
@@ -83,13 +89,13 @@ class FactorProduct(ComputedScores):
         lengths = np.linalg.norm(self.users[rows], axis=1) * ROUNDING_MARGIN
         start, size = 0, FIRST_ITEMS
         while start < self.width:
-            columns = self.longest_first[start : start + size]
-            reach = lengths * self.item_lengths[columns[0]]
+            columns = self.items.longest_first[start : start + size]
+            reach = lengths * self.items.lengths[columns[0]]
             is_open = (reach >= floor[rows]) & (reach > 0)
             if not is_open.any():
                 return
             rows, lengths = rows[is_open], lengths[is_open]
-            yield dense_tile(rows, self.users[rows] @ self.items[columns].T, columns)
+            yield dense_tile(rows, self.users[rows] @ self.items.rows[columns].T, columns)
             start, size = start + size, min(2 * size, MOST_ITEMS)
 
 

@@ -6,6 +6,7 @@ same ratings get the same list under any id.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,8 +20,8 @@ from prefspark.kernels.arrays import ones
 from prefspark.kernels.compiled import pattern
 from prefspark.kernels.parallel import in_chunks, one_ahead
 from prefspark.kernels.tiles import ROWS_PER_CHUNK
-from prefspark.models.base import Algorithm, Context, not_negative, positive
-from prefspark.models.scorers import FactorProduct, ItemWeights, Scorer
+from prefspark.models.base import Algorithm, Context, Fitted, not_negative, positive
+from prefspark.models.scorers import FactorProduct, ItemFactors, ItemWeights, Scorer
 
 START_DEVIATION = 0.1
 # The usual rates suit five stars. Ratings that spread wider are scaled down to this.
@@ -59,18 +60,16 @@ class BiasedSvd(Algorithm):
     def memory(self, layout: Layout) -> int:
         return _memory((layout.users + 2 * layout.items) * self.factors, layout)
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        (part,) = parts
-        items, targets, (starts, columns) = (
-            part["factors"],
-            _targets(signals, part),
-            pattern(signals),
-        )
+    def load(self, parts: list[Block]) -> Fitted:
+        return partial(self._scorer, parts[0], ItemFactors(_with_one(parts[0]["factors"])))
+
+    def _scorer(self, part: Block, items: ItemFactors, signals: csr_array) -> Scorer:
+        targets, (starts, columns) = _targets(signals, part), pattern(signals)
         users = _fold_in(
             signals.shape[0],
             self.factors + 1,
             lambda row, user: sgd.fit_ratings(
-                starts[row : row + 2], columns, targets, user, items, part["implicit"],
+                starts[row : row + 2], columns, targets, user, part["factors"], part["implicit"],
                 self.epochs, self.rate, self.regularization, 0, False,
             ),
         )  # fmt: skip
@@ -80,7 +79,7 @@ class BiasedSvd(Algorithm):
         users *= part["scale"]
         users[:, -1] += part["mean"]
         # Each side's bias meets a constant on the other side.
-        return FactorProduct(np.insert(users, -1, part["scale"], axis=1), _with_one(items))
+        return FactorProduct(np.insert(users, -1, part["scale"], axis=1), items)
 
 
 @dataclass(frozen=True)
@@ -120,8 +119,11 @@ class BprFactors(Pairwise):
             "BPR", signals, _memory(rows * self.factors, signals.layout), learn, context
         )
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        (part,) = parts
+    def load(self, parts: list[Block]) -> Fitted:
+        with_biases = np.column_stack([parts[0]["factors"], parts[0]["biases"]])
+        return partial(self._scorer, parts[0], ItemFactors(with_biases))
+
+    def _scorer(self, part: Block, with_biases: ItemFactors, signals: csr_array) -> Scorer:
         (starts, columns), items, biases = pattern(signals), part["factors"], part["biases"]
 
         def fit(row: int, user: np.ndarray) -> None:
@@ -129,7 +131,7 @@ class BprFactors(Pairwise):
                 sgd.fit_pairs(drawn, user, items, biases, *self._rates, False)
 
         users = _fold_in(signals.shape[0], self.factors, fit)
-        return FactorProduct(_with_one(users), np.column_stack([items, biases]))
+        return FactorProduct(_with_one(users), with_biases)
 
 
 @dataclass(frozen=True)
@@ -154,8 +156,9 @@ class BprSlim(Pairwise):
             context,
         )
 
-    def scorer(self, signals: csr_array, parts: list[Block]) -> Scorer:
-        return ItemWeights(ones(signals), parts[0]["weights"], np.arange(signals.shape[1]))
+    def load(self, parts: list[Block]) -> Fitted:
+        weights = parts[0]["weights"]
+        return lambda signals: ItemWeights(ones(signals), weights, np.arange(len(weights)))
 
 
 def _memory(parameters: int, layout: Layout) -> int:

@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from prefspark.blocks.collection import Block, Blocks
-from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
+from prefspark.blocks.spark.distributed import SparkBlocks
 from prefspark.config.recommenders import context, recommender
 from prefspark.config.schema import Config, Evaluate
 from prefspark.errors import InputError

@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from prefspark.blocks.collection import Block
-from prefspark.blocks.distributed import SparkBlocks
-from prefspark.blocks.packing import block_of
+from prefspark.blocks.spark.distributed import SparkBlocks
+from prefspark.blocks.spark.packing import block_of
 from prefspark.config.recommenders import for_joins
 from prefspark.kernels.arrays import ones
 from prefspark.kernels.group_rules import GroupRule
@@ -81,7 +81,7 @@ class Lister:
                 for name in ("allow", "deny")
                 if name in rules
             ]
-            ranked = rank_users(model, parts, history, rows, n, seen, allowed, by_group)
+            ranked = rank_users(model.load(parts), history, rows, n, seen, allowed, by_group)
             yield from map(to_rows, ranked)
 
         histories, parts = self.prepared.histories, self.trained.parts

@@ -7,9 +7,9 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout, block_count
-from prefspark.blocks.packing import pack
+from prefspark.blocks.spark.distributed import SparkBlocks
+from prefspark.blocks.spark.packing import pack
 from prefspark.config.schema import Config
 from prefspark.models.ratings import Ratings, emptied
 from prefspark.spark.workspace import Workspace

@@ -5,9 +5,9 @@ from typing import Any
 
 from pyspark.sql import functions as F
 
-from prefspark.blocks.distributed import SparkBlocks
 from prefspark.blocks.layout import Layout
-from prefspark.blocks.rows import Rows
+from prefspark.blocks.spark.distributed import SparkBlocks
+from prefspark.blocks.spark.shuffled import Rows
 from prefspark.config.loading import validated
 from prefspark.config.recommenders import from_row
 from prefspark.config.schema import Config, RatingsSource

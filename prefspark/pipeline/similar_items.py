@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from prefspark.blocks.collection import Block, Blocks
-from prefspark.blocks.distributed import SparkBlocks
+from prefspark.blocks.spark.distributed import SparkBlocks
 from prefspark.config.schema import Config
 from prefspark.kernels.arrays import entry_rows
 from prefspark.models.model import Recommender

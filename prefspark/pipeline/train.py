@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 from prefspark.blocks.collection import Block, Blocks
-from prefspark.blocks.distributed import SparkBlocks
+from prefspark.blocks.spark.distributed import SparkBlocks
 from prefspark.config.recommenders import context, for_joins, recommender
 from prefspark.config.schema import Config
 from prefspark.models.model import Recommender

@@ -3,8 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from prefspark.evaluation.measuring import Protocol, lowest_relevant
 from prefspark.evaluation.running import run_study
 from prefspark.evaluation.splits import validation
 from prefspark.evaluation.summary import Study, summarise
+from prefspark.models.built_in import ALGORITHMS
 from prefspark.pipeline.splitting import check_for, divide
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
@@ -33,20 +34,6 @@ TRIALS = pa.schema(
         "settings": pa.string(), "ndcg": pa.float64(), "low": pa.float64(), "high": pa.float64(),
     }
 )  # fmt: skip
-# For each algorithm: setting -> lowest, highest, and where the search starts. All on a log scale.
-NEIGHBOURS = {"neighbours": (10, 500, 80), "shrinkage": (0.1, 300.0, 0.1)}
-RANGES: dict[str, dict[str, tuple[Any, Any, Any]]] = {
-    "als": {
-        "factors": (8, 192, 64),
-        "alpha": (0.5, 64.0, 8.0),
-        "regularization_scale": (0.25, 3.0, 1.0),
-    },
-    "ease": {"regularization_scale": (0.05, 20.0, 1.0)},
-    "item_knn": NEIGHBOURS,
-    "user_knn": NEIGHBOURS,
-    "pure_svd": {"factors": (2, 128, 20)},
-    "popularity": {},
-}
 
 
 @dataclass(frozen=True)
@@ -63,7 +50,7 @@ def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> T
     sampler = optuna.samplers.TPESampler(seed=config.seed, constant_liar=True)
     search = optuna.create_study(direction="maximize", sampler=sampler)
     for name in settings.algorithms:  # Defaults go first, so the winner is at least as good.
-        starts = {f"{name}.{key}": start for key, (_, _, start) in RANGES[name].items()}
+        starts = {f"{name}.{key}": start for key, _, _, start in _ranges(name)}
         search.enqueue_trial({"algorithm": name, "signal": "preference"} | starts)
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     rows: list[dict[str, Any]] = []
@@ -87,7 +74,7 @@ def tune(inputs: Mapping[str, Input], config: Config, workspace: Workspace) -> T
                 raise InputError("There are too few ratings to hold any relevant ones out.")
             for trial, row, score in zip(trials, proposed, scores, strict=True):
                 search.tell(trial, score["value"])
-                own = {key: row[key] for key in RANGES[row["algorithm"]]}
+                own = {key: row[key] for key, *_ in _ranges(row["algorithm"])}
                 rows.append(
                     row
                     | score
@@ -115,13 +102,21 @@ def using(winner: dict[str, Any], config: Config) -> Settings:
     return settings
 
 
+def _ranges(algorithm: str) -> Iterator[tuple[str, Any, Any, Any]]:
+    """Each setting to search, with its bounds and the value within them nearest its default."""
+    for setting in fields(ALGORITHMS[algorithm]):  # type: ignore[arg-type]
+        if bounds := setting.metadata.get("tune"):
+            (low, high), default = bounds, getattr(ALGORITHMS[algorithm], setting.name)
+            yield setting.name, low, high, min(max(default or low, low), high)
+
+
 def _propose(trial: "optuna.Trial", algorithms: list[str], signals: list[str]) -> dict[str, Any]:
     algorithm = trial.suggest_categorical("algorithm", algorithms)
     row: dict[str, Any] = {
         "algorithm": algorithm,
         "signal": trial.suggest_categorical("signal", signals),
     }
-    for key, (low, high, _) in RANGES[algorithm].items():
+    for key, low, high, _ in _ranges(algorithm):
         suggest = trial.suggest_int if isinstance(low, int) else trial.suggest_float
         row[key] = round(suggest(f"{algorithm}.{key}", low, high, log=True), 4)
     return row

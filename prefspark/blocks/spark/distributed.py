@@ -14,9 +14,9 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from prefspark.blocks import rows, worker
 from prefspark.blocks.collection import Block, Blocks, Sent, Work
-from prefspark.blocks.placement import by_block, task_count
-from prefspark.blocks.rows import Rows
 from prefspark.blocks.shelf import SLIPS, Shelf, Shelved
+from prefspark.blocks.spark.placement import by_block, task_count
+from prefspark.blocks.spark.shuffled import Rows, only_numbers
 from prefspark.kernels import parallel
 from prefspark.spark.settings import NO_REPLANNING, preferring
 from prefspark.spark.workspace import Workspace
@@ -111,7 +111,7 @@ class SparkBlocks(Blocks):
         """The rows that each task receives. Of shelved blocks, it needs only the numbers."""
         frames = [each.as_input(n) for n, each in enumerate(sources) if isinstance(each, Rows)]
         if len(frames) < len(sources):
-            numbers = rows.only_numbers(self.workspace.spark, self.count, tasks)
+            numbers = only_numbers(self.workspace.spark, self.count, tasks)
             if not frames:
                 return numbers
             frames.append(numbers)

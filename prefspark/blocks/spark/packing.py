@@ -11,9 +11,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from prefspark.blocks.collection import Block
-from prefspark.blocks.distributed import Post, SparkBlocks, posted
 from prefspark.blocks.layout import Layout
-from prefspark.blocks.placement import by_block, task_count
+from prefspark.blocks.spark.distributed import Post, SparkBlocks, posted
+from prefspark.blocks.spark.placement import by_block, task_count
 from prefspark.kernels.arrays import from_lengths, select_entries, with_values
 from prefspark.spark.workspace import Workspace
 

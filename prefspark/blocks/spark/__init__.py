@@ -1,0 +1,1 @@
+"""Blocks on Spark. Nothing else under `blocks` imports it."""
