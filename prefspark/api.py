@@ -17,19 +17,19 @@ from prefspark.config.loading import merged, nested, validated
 from prefspark.config.recommenders import check_models
 from prefspark.config.schema import RULES, Config, ExpertsSource, Source
 from prefspark.errors import InputError
-from prefspark.pipeline import evaluate as evaluating
-from prefspark.pipeline import recommend as recommending
-from prefspark.pipeline import train as training
-from prefspark.pipeline import tune as tuning
-from prefspark.pipeline.consensus import agree
-from prefspark.pipeline.jobs import Job
-from prefspark.pipeline.lists import Lister
-from prefspark.pipeline.prepare import Prepared, check_new_items, number_and_pack
-from prefspark.pipeline.rules import Rules
-from prefspark.pipeline.similar_items import save_ruled
+from prefspark.runner.jobs import Job
 from prefspark.spark.failures import plain_errors
 from prefspark.spark.settings import FOR_EVERY_STEP, preferring
 from prefspark.spark.workspace import Workspace
+from prefspark.steps import evaluate as evaluating
+from prefspark.steps import recommend as recommending
+from prefspark.steps import train as training
+from prefspark.steps import tune as tuning
+from prefspark.steps.consensus import agree
+from prefspark.steps.lists import Lister
+from prefspark.steps.prepare import Prepared, check_new_items, number_and_pack
+from prefspark.steps.rules import Rules
+from prefspark.steps.similar_items import save_ruled
 from prefspark.tables.columns import Input, Wanted
 from prefspark.tables.preferences import score_levels, to_levels, to_preferences
 from prefspark.tables.ratings import RatingsCheck
@@ -160,7 +160,7 @@ def evaluate(
         for name, frame in (lists or {}).items():
             inputs[f"evaluate.lists.{name}"] = _input(f"evaluate.lists.{name}", frame, settings)
         result = evaluating.evaluate(inputs, settings, workspace, None)
-        saved = {name: frame for name, (frame, _) in result.saved.items()}
+        saved = {name: frame for name, (frame, _) in result.per_user.items()}
         small = (
             ratings.sparkSession.createDataFrame(t) for t in (result.metrics, result.comparisons)
         )

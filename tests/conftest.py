@@ -13,9 +13,9 @@ from pyspark import cloudpickle
 
 import prefspark
 from prefspark.config.loading import nested, validated
-from prefspark.pipeline.inputs import open_inputs
-from prefspark.pipeline.plan import STEPS
 from prefspark.reading.staging import Staging
+from prefspark.runner.inputs import open_inputs
+from prefspark.runner.plan import STEPS
 from prefspark.runs.output import Output
 from prefspark.spark import session
 from prefspark.spark.failures import plain_errors

@@ -25,8 +25,8 @@ def through_rows(sent, _):
 
 
 def shelve(sent, shelf):
-    (slips,) = shelf.put(0, sent)
-    return Shelved.of(shelf, 4, (tuple(row.values()) for row in slips.to_pylist()))
+    (locations,) = shelf.put(0, sent)
+    return Shelved.of(shelf, 4, (tuple(row.values()) for row in locations.to_pylist()))
 
 
 def through_a_shelf(sent, folder):

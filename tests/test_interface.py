@@ -18,7 +18,7 @@ from prefspark.config.loading import _keys, read_settings, validated
 from prefspark.config.recommenders import check_models
 from prefspark.evaluation.splits import Fold
 from prefspark.models.built_in import MODELS
-from prefspark.pipeline.jobs import Job
+from prefspark.runner.jobs import Job
 from prefspark.runs.stored import StoredRun
 
 ROOT = Path(__file__).parents[1]

@@ -27,11 +27,11 @@ NEARLY_ALL = 0.8
 
 @dataclass(frozen=True)
 class Alternation:
-    """`mail` holds the factors that `last_side` computed, addressed to `next_side`."""
+    """`messages` hold the factors that `last_side` computed, addressed to `next_side`."""
 
     last_side: Blocks
     next_side: Blocks
-    mail: Blocks
+    messages: Blocks
     unsaved_steps: int = 0
 
     @classmethod
@@ -50,28 +50,32 @@ class Alternation:
     def step(self, update: Update, forget: bool = False) -> Self:
         """Compute the other side. With `forget`, the step after it starts without a guess."""
 
-        def half_step(number: int, own: list[Block], mail: list[Block]) -> Sent:
-            matrix, home = own[0]["matrix"], mail[number]["home"]
-            opposite = to_eigenbasis(map(_wanted_rows, mail), matrix.shape[1], _whole_gram(mail))
-            factors = update(matrix, opposite, home.get("resting"))
-            return _send(number, own[0], factors, {} if forget else {"resting": home["factors"]})
+        def half_step(number: int, own: list[Block], messages: list[Block]) -> Sent:
+            matrix, state = own[0]["matrix"], messages[number]["state"]
+            opposite = to_eigenbasis(
+                map(_wanted_rows, messages), matrix.shape[1], _whole_gram(messages)
+            )
+            factors = update(matrix, opposite, state.get("previous"))
+            return _send(number, own[0], factors, {} if forget else {"previous": state["factors"]})
 
-        mail = self.next_side.join(half_step, self.mail)
-        stepped = type(self)(self.next_side, self.last_side, mail, self.unsaved_steps + 1)
+        messages = self.next_side.join(half_step, self.messages)
+        stepped = type(self)(self.next_side, self.last_side, messages, self.unsaved_steps + 1)
         return stepped.saved() if stepped.unsaved_steps >= STEPS_BETWEEN_SAVES else stepped
 
     def saved(self) -> Self:
-        return replace(self, mail=self.mail.keep(), unsaved_steps=0)
+        return replace(self, messages=self.messages.keep(), unsaved_steps=0)
 
     def spectrum(self) -> np.ndarray:
         """The eigenvalues of the last factors' Gram matrix, largest first."""
-        grams = [summary["gram"] for summary in self.mail.narrowed(1).part("summary").collect()]
+        grams = [summary["gram"] for summary in self.messages.narrowed(1).part("summary").collect()]
         return np.maximum(np.linalg.eigvalsh(np.sum(grams, axis=0))[::-1], 0)
 
     def result(self, finish: Callable[[np.ndarray, np.ndarray], Block]) -> Blocks:
         """What `finish` makes of each block of the last factors and their whole Gram matrix."""
-        return self.mail.join(
-            lambda n, mail: [(n, finish(mail[n]["home"]["factors"], _whole_gram(mail)))]
+        return self.messages.join(
+            lambda n, messages: [
+                (n, finish(messages[n]["state"]["factors"], _whole_gram(messages)))
+            ]
         )
 
 
@@ -87,23 +91,25 @@ def _with_routes(opposite_bounds: tuple[int, ...], block: Block) -> Block:
     return {"matrix": used_columns(matrix)[0], "routes": routes}
 
 
-def _send(number: int, block: Block, factors: np.ndarray, resting: Block) -> Sent:
-    """Both sides' full factors ride in the letter that a block number sends to itself.
+def _send(number: int, block: Block, factors: np.ndarray, previous: Block) -> Sent:
+    """A message to each opposite block, with the rows that it needs.
 
-    Joining them in from an earlier step instead would make the plan branch at every step.
+    The one to this block's own number also carries the `state`: all of this side's new factors, and
+    the other side's `previous` ones, from which its next step starts. Joining them in from an
+    earlier step instead would make Spark's plan branch at every step.
     """
     summary = {"gram": gram(factors)}
     for target, wanted in enumerate(block["routes"]):
         is_most = wanted.sum() >= NEARLY_ALL * len(wanted)
-        letter = {"rows": factors, "wanted": wanted} if is_most else {"rows": factors[wanted]}
-        home = {"home": {"factors": factors} | resting} if target == number else {}
-        yield target, letter | {"summary": summary} | home
+        message = {"rows": factors, "wanted": wanted} if is_most else {"rows": factors[wanted]}
+        state = {"state": {"factors": factors} | previous} if target == number else {}
+        yield target, message | {"summary": summary} | state
 
 
-def _wanted_rows(letter: Block) -> np.ndarray:
-    wanted = letter.get("wanted")
-    return letter["rows"] if wanted is None or wanted.all() else letter["rows"][wanted]
+def _wanted_rows(message: Block) -> np.ndarray:
+    wanted = message.get("wanted")
+    return message["rows"] if wanted is None or wanted.all() else message["rows"][wanted]
 
 
-def _whole_gram(mail: list[Block]) -> np.ndarray:
-    return np.sum([letter["summary"]["gram"] for letter in mail], axis=0)
+def _whole_gram(messages: list[Block]) -> np.ndarray:
+    return np.sum([message["summary"]["gram"] for message in messages], axis=0)

@@ -53,6 +53,18 @@ class Blocks(ABC):
         """All the blocks under number 0, for work that needs one task."""
         return self.everywhere(1)
 
+    def reduce(
+        self, summary: Callable[..., Block], combine: Callable[[list[Block]], Block], *others: Any
+    ) -> Block:
+        """`summary` of each number's blocks, as `join` gives them, combined into one block.
+
+        A task combines them, so that the driver never holds more than one.
+        """
+        summaries = self.join(lambda _, *blocks: [(0, summary(*blocks))], *others)
+        if self.count == 1:
+            return combine(summaries.collect())
+        return summaries.narrowed(1).join(lambda _, each: [(0, combine(each))]).collect()[0]
+
 
 @dataclass(frozen=True)
 class LocalBlocks(Blocks):

@@ -115,13 +115,11 @@ def transpose(blocks: Blocks, column_bounds: tuple[int, ...]) -> Blocks:
 
 
 def total(blocks: Blocks, summary: Callable[[Block], np.ndarray]) -> np.ndarray:
-    """The sum of an array that each block yields. One task adds them, not the driver."""
-    parts = blocks.join(lambda _, own: [(0, {"sum": summary(own[0])})])
-    if blocks.count > 1:
-        parts = parts.narrowed(1).join(
-            lambda _, each: [(0, {"sum": sum(part["sum"] for part in each)})]
-        )
-    return np.asarray(parts.collect()[0]["sum"])
+    """The sum of an array that each block yields."""
+    added = blocks.reduce(
+        lambda own: {"sum": summary(own[0])}, lambda parts: {"sum": sum(p["sum"] for p in parts)}
+    )
+    return np.asarray(added["sum"])
 
 
 def _first_entries(matrix: csr_array, k: int) -> csr_array:

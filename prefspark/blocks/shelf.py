@@ -1,4 +1,4 @@
-"""Blocks as files, where all tasks share a disk. The driver keeps a slip for each block.
+"""Blocks as files, where all tasks share a disk. The driver keeps only their locations.
 
 The JVM then copies none of the bytes, and tasks that receive the same array share its memory.
 """
@@ -22,8 +22,8 @@ from prefspark.blocks.flat import as_bytes, flatten, nest
 from prefspark.kernels.arrays import CACHE_LINE
 
 # A block's file, and the start of the line there that lists its arrays.
-Slip = tuple[str, int]
-SLIPS = pa.schema(
+Location = tuple[str, int]
+LOCATIONS = pa.schema(
     {"block": pa.int32(), "sender": pa.int32(), "file": pa.string(), "start": pa.int64()}
 )
 SMALLEST_MAPPED = 2**17  # Smaller arrays are read, since each mapping holds a file open.
@@ -44,9 +44,9 @@ class Shelf:
         return shelf
 
     def put(self, sender: int, sent: Sent) -> Iterator[pa.RecordBatch]:
-        """Write one file, and yield its slips. An array that many receive is written once."""
+        """Write one file, and yield its locations. An array that many receive is written once."""
         written = weakref.WeakValueDictionary[int, np.ndarray]()
-        slips, name = [], f"{self.label}-{uuid.uuid4().hex}"  # Each attempt has its own file.
+        locations, name = [], f"{self.label}-{uuid.uuid4().hex}"  # Each attempt has its own file.
         with (self.folder / name).open("xb") as file:
             os.fchmod(file.fileno(), 0o644)  # The driver may be another user. The folder guards it.
 
@@ -61,15 +61,15 @@ class Shelf:
 
             for number, block in sent:
                 places = {key: (write(a), a.dtype.str, a.shape) for key, a in flatten(block)}
-                slips.append(
+                locations.append(
                     {"block": number, "sender": sender, "file": name, "start": file.tell()}
                 )
                 file.write(f"{json.dumps(places)}\n".encode())
-        yield pa.RecordBatch.from_pylist(slips, SLIPS)
+        yield pa.RecordBatch.from_pylist(locations, LOCATIONS)
 
-    def take(self, slip: Slip, prefix: str, is_mapped: bool) -> Block:
+    def take(self, location: Location, prefix: str, is_mapped: bool) -> Block:
         """The block's arrays whose names have the prefix, as a block of their own."""
-        with (self.folder / slip[0]).open("rb") as file:
+        with (self.folder / location[0]).open("rb") as file:
 
             def read(start: int, dtype: str, shape: list[int]) -> np.ndarray:
                 size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -79,7 +79,7 @@ class Shelf:
                 file.seek(start)
                 return np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
 
-            file.seek(slip[1])
+            file.seek(location[1])
             places = json.loads(file.readline()).items()
             inside = ((key, place) for key, place in places if key.startswith(prefix))
             return dict(nest({key.removeprefix(prefix): read(*place) for key, place in inside}))
@@ -87,35 +87,39 @@ class Shelf:
 
 @dataclass(frozen=True)
 class Shelved:
-    """`slips[n]` are those of the blocks numbered n, in the order of their senders."""
+    """`locations[n]` are those of the blocks numbered n, in the order of their senders."""
 
     shelf: Shelf
-    slips: list[list[Slip]]
+    locations: list[list[Location]]
     prefix: str = ""
     is_computed = True
 
     @classmethod
     def of(cls, shelf: Shelf, count: int, rows: Iterable[tuple[int, int, str, int]]) -> Self:
-        slips: list[list[Slip]] = [[] for _ in range(count)]
+        locations: list[list[Location]] = [[] for _ in range(count)]
         for number, _, file, start in sorted(rows):
-            slips[number].append((sys.intern(file), start))  # Tasks get each name only once.
-        return cls(shelf, slips)
+            locations[number].append((sys.intern(file), start))  # Tasks get each name only once.
+        return cls(shelf, locations)
 
     def everywhere(self, count: int) -> Self:
-        return replace(self, slips=[[slip for group in self.slips for slip in group]] * count)
+        return replace(
+            self, locations=[[location for group in self.locations for location in group]] * count
+        )
 
     def part(self, name: str) -> Self:
         return replace(self, prefix=f"{self.prefix}{name}/")
 
     def narrowed(self, count: int) -> Self:
-        return replace(self, slips=self.slips[:count])
+        return replace(self, locations=self.locations[:count])
 
     def collect(self) -> list[Block]:
         """Copies, since the caller may outlast the files."""
-        return [block for n in range(len(self.slips)) for block in self.numbered(n, False)]
+        return [block for n in range(len(self.locations)) for block in self.numbered(n, False)]
 
     def numbered(self, number: int, is_mapped: bool = True) -> list[Block]:
-        blocks = (self.shelf.take(slip, self.prefix, is_mapped) for slip in self.slips[number])
+        blocks = (
+            self.shelf.take(location, self.prefix, is_mapped) for location in self.locations[number]
+        )
         return [block for block in blocks if block]
 
 

@@ -90,7 +90,7 @@ def _step_job(name: str) -> Callable[..., None]:
             bool, typer.Option("--if-configured", help="Do nothing if the config lacks this step.")
         ] = False,
     ) -> None:
-        from prefspark.pipeline.plan import SECTIONS, configured
+        from prefspark.runner.plan import SECTIONS, configured
 
         settings = read_settings(config, assignments or ())
         if if_configured and name in SECTIONS and name not in configured(validated(settings)):

@@ -7,7 +7,7 @@ from prefspark.cli import printing
 from prefspark.cli.startup import Startup
 from prefspark.config.loading import Settings, validated
 from prefspark.errors import InputError
-from prefspark.pipeline.plan import config_after
+from prefspark.runner.plan import config_after
 from prefspark.runs.stored import StoredRun
 
 
@@ -15,7 +15,7 @@ def launch(name: str, settings: Settings, run_id: str | None, force: bool = Fals
     try:
         config = validated(settings)
     except InputError:
-        from prefspark.pipeline.jobs import Job
+        from prefspark.runner.jobs import Job
 
         config = Job(name, settings, run_id, force).check()  # It names the other faults too.
     if run_id:  # The session must suit the settings that the job inherits, such as a catalog.
@@ -24,7 +24,7 @@ def launch(name: str, settings: Settings, run_id: str | None, force: bool = Fals
     startup = Startup(name, config, force)
     with ThreadPoolExecutor(1) as background:
         background.submit(startup.launch)  # If it fails, `spark` tries again and says why.
-        from prefspark.pipeline.jobs import Job
+        from prefspark.runner.jobs import Job
 
         job = Job(name, settings, run_id, force)
         job.check()

@@ -7,8 +7,8 @@ from prefspark.cli.startup import Startup
 from prefspark.config.loading import merged
 from prefspark.demo.sample import write_sample
 from prefspark.models.built_in import MODELS
-from prefspark.pipeline.jobs import Job
 from prefspark.progress import log
+from prefspark.runner.jobs import Job
 from prefspark.spark import class_archive
 
 

@@ -155,18 +155,18 @@ def is_relevant(ratings: np.ndarray, lowest: float) -> np.ndarray:
 def lowest_relevant(ratings: Ratings) -> float:
     """The lowest rating that at least 80% of the ratings do not exceed."""
 
-    def tally(_: int, own: list[Block]) -> Sent:
+    def tally(own: list[Block]) -> Block:
         given = own[0]["ratings"].data
         values, counts = np.unique(given[~np.isnan(given)], return_counts=True)
-        yield 0, {"values": values, "counts": counts}
+        return {"values": values, "counts": counts}
 
-    def quantile(_: int, tallies: list[Block]) -> Sent:
+    def quantile(tallies: list[Block]) -> Block:
         values, counts = (
             np.concatenate([each[key] for each in tallies]) for key in ("values", "counts")
         )
         if not len(values):
             values, counts = np.array([np.nan]), np.ones(1)
         lowest = np.quantile(values, RELEVANT_SHARE, weights=counts, method="inverted_cdf")
-        yield 0, {"lowest": float(lowest)}
+        return {"lowest": float(lowest)}
 
-    return float(ratings.histories.join(tally).narrowed(1).join(quantile).collect()[0]["lowest"])
+    return float(ratings.histories.reduce(tally, quantile)["lowest"])

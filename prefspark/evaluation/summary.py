@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from prefspark.blocks.collection import Block, Blocks, Sent
+from prefspark.blocks.collection import Block, Blocks
 from prefspark.evaluation.measuring import Protocol
 from prefspark.evaluation.metrics import LIST_METRICS
 from prefspark.evaluation.splits import Split
@@ -84,18 +84,14 @@ def summarise(study: Study, results: Sequence[Blocks]) -> tuple[list[Row], list[
 def _combined(results: Sequence[Blocks], summary: Callable[[Block], Block]) -> Block:
     """Summaries of each block of users, added up."""
 
-    def summarise_block(_: int, *groups: list[Block]) -> Sent:
-        yield 0, summary(all_results(groups))
-
-    def combine(_: int, blocks: list[Block]) -> Sent:
+    def combine(blocks: list[Block]) -> Block:
         total = {}
         for name in blocks[0]:
             values = [block[name] for block in blocks]
             total[name] = np.min(values, 0) if name.endswith(LEAST) else np.sum(values, 0)
-        yield 0, total
+        return total
 
-    summaries = results[0].join(summarise_block, *results[1:])
-    return (summaries.narrowed(1).join(combine) if summaries.count > 1 else summaries).collect()[0]
+    return results[0].reduce(lambda *groups: summary(all_results(groups)), combine, *results[1:])
 
 
 def _sizes(results: Block) -> Block:

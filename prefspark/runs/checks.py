@@ -24,7 +24,7 @@ def require_whole(spark: SparkSession, run: Run) -> None:
             every_value = "bit_xor(hash(*))" if table == "recommendations" else "0"
             ((rows, _),) = frame.selectExpr("count(*)", every_value).collect()
         is_whole = rows == expected
-        if table == "preferences":  # A borrowed model counts ratings that it leaves out of these.
+        if table == "preferences":  # Under from_run the table also has items that the model lacks.
             is_whole = rows >= expected or bool(record["config"]["recommend"]["from_run"])
         if not is_whole:
             raise InputError(

@@ -40,6 +40,9 @@ def _runs_used_by(run: Run) -> list[str]:
     """The run whose model this one uses, and those that its config names as rules or lists."""
     with contextlib.suppress(InputError):  # A damaged or foreign folder uses none.
         record = run.existing_record()
-        lender = record["config"].get("recommend", {}).get("from_run")
-        return [*record.get("reads_runs", ()), *([run.output.run(lender).id] if lender else [])]
+        model_run = record["config"].get("recommend", {}).get("from_run")
+        return [
+            *record.get("reads_runs", ()),
+            *([run.output.run(model_run).id] if model_run else []),
+        ]
     return []

@@ -15,7 +15,7 @@ from prefspark.tables.matching import TITLES, Strictness, check_match
 Sides = Mapping[str, tuple[DataFrame, Strictness]]
 
 
-def with_ids(
+def read_ids(
     table: Input,
     sides: Sides,
     workspace: Workspace,
@@ -72,6 +72,6 @@ def refusals(table: Input, faults: list[tuple[str, str]], line: str) -> str:
 def titles(table: Input, items: DataFrame, workspace: Workspace) -> DataFrame:
     """Each item's commonest title. Of equally common ones, the longest says most."""
     title = f"nullif(trim(make_valid_utf8(string({table.need('title')}))), '') AS title"
-    rows = with_ids(table, {"item": (items, TITLES)}, workspace, title)
+    rows = read_ids(table, {"item": (items, TITLES)}, workspace, title)
     best = "min(struct(title IS NULL, -count, -length(title), title)).title AS title"
     return rows.groupBy("item_id", "title").count().groupBy("item_id").agg(F.expr(best))

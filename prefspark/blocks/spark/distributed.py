@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from prefspark.blocks import rows, worker
 from prefspark.blocks.collection import Block, Blocks, Sent, Work
-from prefspark.blocks.shelf import SLIPS, Shelf, Shelved
+from prefspark.blocks.shelf import LOCATIONS, Shelf, Shelved
 from prefspark.blocks.spark.placement import by_block, task_count
 from prefspark.blocks.spark.shuffled import Rows, only_numbers
 from prefspark.kernels import parallel
@@ -134,7 +134,7 @@ def posted(
     if folder is None:
         return Rows(tasks(rows.encode, rows.SCHEMA), needs)
     shelf = Shelf.new(folder)
-    return Shelved.of(shelf, count, tasks(shelf.put, SLIPS).collect())
+    return Shelved.of(shelf, count, tasks(shelf.put, LOCATIONS).collect())
 
 
 def _unchanged(number: int, own: list[Block]) -> Sent:

@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 from prefspark.config.schema import Config, Evaluate
 from prefspark.errors import InputError
 from prefspark.evaluation.splits import Fold, GivenN, Marked, Split
-from prefspark.pipeline.prepare import Prepared, number_and_pack
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.prepare import Prepared, number_and_pack
 from prefspark.tables.columns import Input
 from prefspark.tables.lookups import matched
 from prefspark.tables.matching import TEST_ITEMS, TEST_USERS

@@ -11,10 +11,10 @@ from prefspark.blocks.spark.distributed import SparkBlocks
 from prefspark.config.schema import Config
 from prefspark.kernels.arrays import entry_rows
 from prefspark.models.model import Recommender
-from prefspark.pipeline import joins
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.rules import Rules
 from prefspark.spark.workspace import Workspace
+from prefspark.steps import joins
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.rules import Rules
 from prefspark.tables.numbering import Numbers
 
 SIMILAR_ITEMS = "similar_items"

@@ -9,13 +9,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from prefspark.errors import InputError
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.segments import Groups, segment_columns
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.segments import Groups, segment_columns
 from prefspark.tables import ids, matching, values
 from prefspark.tables.columns import Input
-from prefspark.tables.lookups import with_ids
+from prefspark.tables.lookups import read_ids
 from prefspark.tables.numbering import Numbers
 
 
@@ -117,7 +117,7 @@ class RuleReader:
                 shared = segment_columns(rule, users).items()
                 columns |= {f"`by_{name}`": theirs for name, (_, theirs) in shared}
             others = (f"{sql} AS {name}" for name, sql in columns.items())
-            self._served = with_ids(
+            self._served = read_ids(
                 users, {"user": (self._known, matching.USERS)}, workspace, *others
             )
             self._known = self._known.union(self._served.select("user_id"))
@@ -129,7 +129,7 @@ class RuleReader:
 
     def pairs(self, table: Input | None) -> DataFrame | None:
         sides = {"user": (self._known, matching.RULE), "item": (self._items, matching.RULE)}
-        return with_ids(table, sides, self._workspace) if table else None
+        return read_ids(table, sides, self._workspace) if table else None
 
     def item_rule(
         self, table: Input | None, is_allow: bool
@@ -143,7 +143,7 @@ class RuleReader:
             sides["user"] = (self._known, strictness)
         segments = segment_columns(table, self._users)
         others = (f"{ours} AS `by_{name}`" for name, (ours, _) in segments.items())
-        rows = with_ids(table, sides, self._workspace, *others, may_be_missing="user")
+        rows = read_ids(table, sides, self._workspace, *others, may_be_missing="user")
         for name in segments:
             given, known = (each.select(f"`by_{name}`") for each in (rows, self._served))
             matching.check_match(

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from prefspark.config.schema import Config
 from prefspark.errors import Faults, InputError
-from prefspark.pipeline import plan
 from prefspark.reading.listing import decoded, parent
 from prefspark.reading.sources import read
 from prefspark.reading.staging import Staging
+from prefspark.runner import plan
 from prefspark.runs.output import Run
 from prefspark.tables.columns import Input, Wanted
 
 # These may be tables of earlier runs: last week's lists, to exclude or to measure.
-FROM_EARLIER_RUNS = "recommend evaluate.lists"
-RUN_TABLES = {table for step in plan.STEPS.values() for table in step.leaves.split()}
+FROM_EARLIER_RUNS = ("recommend", "evaluate.lists")
+RUN_TABLES = {table for step in plan.STEPS.values() for table in step.writes}
 
 
 class Opened(NamedTuple):
@@ -24,7 +24,7 @@ class Opened(NamedTuple):
 
 def open_inputs(staging: Staging, steps: Iterable[str], config: Config, run: Run) -> Opened:
     """The faults of all the inputs are named together."""
-    reads, opened, faults = [plan.STEPS[step].reads for step in steps], Opened({}, set()), Faults()
+    reads, opened, faults = plan.inputs_of(steps), Opened({}, set()), Faults()
     for key, source in config.sources().items():
         with faults.gathering():
             roots = staging.files.matches(source.path) if source.path else []
@@ -52,7 +52,7 @@ def _apart(key: str, paths: list[str], run: Run, runs_read: set[str]) -> list[st
         is_of_a_run = ":/" not in inside and table in RUN_TABLES
         if is_of_a_run and run_id == run.id and len(paths) > 1:
             continue  # A pattern over all runs also finds what a failed attempt at this one left.
-        if is_of_a_run and run_id != run.id and plan.is_among(key, [FROM_EARLIER_RUNS]):
+        if is_of_a_run and run_id != run.id and plan.is_among(key, FROM_EARLIER_RUNS):
             runs_read.add(run_id)
         else:
             output.refuse_overlap(key, path)

@@ -17,10 +17,10 @@ from prefspark.config.recommenders import for_joins
 from prefspark.kernels.arrays import ones
 from prefspark.kernels.group_rules import GroupRule
 from prefspark.models.ranking import LISTS, REASONS, Ranked, list_rows, rank_users, reason_rows
-from prefspark.pipeline import joins
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.rules import Rules
-from prefspark.pipeline.train import Trained
+from prefspark.steps import joins
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.rules import Rules
+from prefspark.steps.train import Trained
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Lister:
             else self._by_blocks(list_rows, LISTS)
         )
         source = F.lit(self.trained.name).alias("source")
-        return self.prepared.with_ids(rows).select("user_id", "item_id", "rank", "score", source)
+        return self.prepared.decode(rows).select("user_id", "item_id", "rank", "score", source)
 
     def reasons(self, count: int, sample: int | None = None) -> DataFrame:
         """For each listed item its `count` strongest rated items, then a row for the rest.
@@ -47,7 +47,7 @@ class Lister:
         With `sample`, for only that many users of a block.
         """
         rows = self._by_blocks(lambda ranked: reason_rows(ranked, count), REASONS, sample)
-        named = self.prepared.items.decode(self.prepared.with_ids(rows), "because_", "left")
+        named = self.prepared.items.decode(self.prepared.decode(rows), "because_", "left")
         return named.select(
             "user_id", "item_id", "rank", "score", "because_item_id", "contribution"
         )
@@ -114,7 +114,7 @@ class Lister:
                 "user", "0 AS item"
             )
         if self.rules.exclude is not None:
-            pairs["excluded"] = prepared.numbered(self.rules.exclude).distinct()
+            pairs["excluded"] = prepared.encode(self.rules.exclude).distinct()
         # A block holds a group's items once, in the row of its first member there: the leader.
         block = block_of(prepared.layout.user_bounds)
         for name, groups in self.rules.groups.items():
@@ -142,7 +142,7 @@ class Lister:
         if rules.limits_items:
             neighbours = neighbours.join(rules.allowed(prepared.items.table), "item", "left_semi")
         k = for_joins(self.trained.model).neighbours
-        scores = joins.scores(prepared.numbered(preferences), neighbours, k)
+        scores = joins.scores(prepared.encode(preferences), neighbours, k)
         if rules.exclude is not None or rules.groups:
-            scores = prepared.numbered(rules.allowed_pairs(prepared.with_ids(scores)))
+            scores = prepared.encode(rules.allowed_pairs(prepared.decode(scores)))
         return joins.top_lists(scores, self.n)

@@ -12,11 +12,11 @@ from prefspark.config.loading import validated
 from prefspark.config.recommenders import from_row
 from prefspark.config.schema import Config, RatingsSource
 from prefspark.errors import InputError
-from prefspark.pipeline.prepare import ITEM_NUMBERS, RATING_BLOCKS, USER_NUMBERS, Prepared
-from prefspark.pipeline.similar_items import SIMILAR_ITEMS
-from prefspark.pipeline.train import MODEL, Trained
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.prepare import ITEM_NUMBERS, RATING_BLOCKS, USER_NUMBERS, Prepared
+from prefspark.steps.similar_items import SIMILAR_ITEMS
+from prefspark.steps.train import MODEL, Trained
 from prefspark.tables import ids
 from prefspark.tables.columns import Input, quoted
 from prefspark.tables.numbering import Numbers
@@ -36,12 +36,12 @@ def prepared_facts(prepared: Prepared) -> dict[str, Any]:
     }
 
 
-def load_prepared(run: Run, workspace: Workspace, lent_items: Numbers | None) -> Prepared:
+def load_prepared(run: Run, workspace: Workspace, known_items: Numbers | None) -> Prepared:
     facts, theirs = run.existing_record()["steps"]["prepare"], replace(workspace, folder=run.folder)
     config = validated(facts["settings"])
     layout = Layout(tuple(facts["user_bounds"]), tuple(facts["item_bounds"]), facts["ratings"])
     users = Numbers("user", theirs.load(USER_NUMBERS), layout.users, layout.ratings)
-    items = lent_items or Numbers("item", theirs.load(ITEM_NUMBERS), layout.items, layout.ratings)
+    items = known_items or Numbers("item", theirs.load(ITEM_NUMBERS), layout.items, layout.ratings)
     histories = None
     if config.engine == "blocks":
         rows = Rows(theirs.load(RATING_BLOCKS))
@@ -53,8 +53,8 @@ def load_prepared(run: Run, workspace: Workspace, lent_items: Numbers | None) ->
 
 def load_trained(run: Run, config: Config, workspace: Workspace) -> Trained:
     record = run.existing_record()
-    if lender := record["config"].get("recommend", {}).get("from_run"):
-        raise InputError(f"Run {run.id} has no model of its own. It used that of run {lender}.")
+    if model_run := record["config"].get("recommend", {}).get("from_run"):
+        raise InputError(f"Run {run.id} has no model of its own. It used that of run {model_run}.")
     if "train" not in record["steps"]:
         raise InputError(f"Run {run.id} has no trained model.")
     for key in ("engine", "preference"):

@@ -10,24 +10,25 @@ from pyspark.sql import DataFrame
 
 from prefspark.config.recommenders import to_row
 from prefspark.config.schema import Config
-from prefspark.pipeline import saved
-from prefspark.pipeline.consensus import Agreed, agree
-from prefspark.pipeline.evaluate import evaluate
-from prefspark.pipeline.lists import Lister
-from prefspark.pipeline.prepare import Prepared, check_new_items, number_and_pack
-from prefspark.pipeline.recommend import RECOMMENDATIONS, recommend
-from prefspark.pipeline.rules import Rules
-from prefspark.pipeline.similar_items import SIMILAR_ITEMS, save_ruled
-from prefspark.pipeline.train import Trained, train
-from prefspark.pipeline.tune import tune, using
 from prefspark.progress import log, shown
 from prefspark.report import facts as report_facts
 from prefspark.report.facts import Facts
+from prefspark.runner import loading
 from prefspark.runs.output import Run
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.consensus import Agreed, agree
+from prefspark.steps.evaluate import evaluate
+from prefspark.steps.lists import Lister
+from prefspark.steps.prepare import Prepared, check_new_items, number_and_pack
+from prefspark.steps.recommend import RECOMMENDATIONS, recommend
+from prefspark.steps.rules import Rules
+from prefspark.steps.similar_items import SIMILAR_ITEMS, save_ruled
+from prefspark.steps.train import Trained, train
+from prefspark.steps.tune import tune, using
 from prefspark.tables.bots import bots
 from prefspark.tables.columns import Input
 from prefspark.tables.lookups import titles
+from prefspark.tables.numbering import Numbers
 from prefspark.tables.preferences import score_levels
 from prefspark.tables.ratings import RatingsCheck
 
@@ -54,9 +55,14 @@ class Steps:
     opened_at: datetime  # When the job began to open its inputs.
     _consensus: DataFrame | None = None
 
+    def do(self, name: str) -> Done:
+        return {
+            "prepare": self.prepare, "consensus": self.consensus, "train": self.train,
+            "recommend": self.recommend, "evaluate": self.evaluate, "tune": self.tune,
+        }[name]()  # fmt: skip
+
     def prepare(self) -> Done:
-        config, workspace = self.config, self.workspace
-        known_items = self.trained.items if config.recommend.from_run else None
+        config, workspace, known_items = self.config, self.workspace, self.known_items
         ratings = RatingsCheck(self.inputs["ratings"], config.ratings)
         with workspace.sized_for(ratings.estimated_rows):
             scored = score_levels(ratings.usable_rows, ratings.estimated_rows, config, workspace)
@@ -95,23 +101,22 @@ class Steps:
         scale = scored.lowest, scored.highest
         return Done(
             rows,
-            facts | saved.prepared_facts(prepared),
+            facts | loading.prepared_facts(prepared),
             lambda: report_facts.data_profile(scored.levels, prepared.items.table, scale),
         )
 
     def train(self) -> Done:
-        settings, workspace = self.config.recommend, self.workspace
-        with workspace.sized_for(self.prepared.layout.ratings):
-            if not settings.from_run:
-                self.trained = train(self.prepared, self.config, workspace, is_stored=True)
-            trained, rows = self.trained, {}
-            is_left = trained.similar_left_to_recommend
-            if trained.similar_items is not None and settings.similar and not is_left:
-                rows[SIMILAR_ITEMS] = trained.similar_rows
-                if settings.from_run:
-                    workspace.save(SIMILAR_ITEMS, trained.similar_items)
+        with self.workspace.sized_for(self.prepared.layout.ratings):
+            has_similar = self._write_model()
+        trained, is_left = self.trained, self.trained.similar_left_to_recommend
+        rows = {SIMILAR_ITEMS: trained.similar_rows} if has_similar else {}
         facts = {"model": trained.name, "definition": to_row(trained.model), "notes": trained.notes}
-        return Done(rows, facts | {saved.SIMILAR_LEFT: is_left})
+        return Done(rows, facts | {loading.SIMILAR_LEFT: is_left})
+
+    def _write_model(self) -> bool:
+        """Returns whether the run now has similar items."""
+        self.trained = train(self.prepared, self.config, self.workspace, is_stored=True)
+        return self.trained.similar_items is not None
 
     def recommend(self) -> Done:
         settings, prepared, workspace = self.config.recommend, self.prepared, self.workspace
@@ -149,20 +154,15 @@ class Steps:
 
     def _similar_items_under(self, rules: Rules) -> dict[str, int]:
         """Search again, unless the table that `train` left is the right one."""
-        record, lender = self.run.existing_record(), self.config.recommend.from_run
-        is_left = record["steps"]["train"].get(saved.SIMILAR_LEFT)
+        record = self.run.existing_record()
+        is_left = record["steps"]["train"].get(loading.SIMILAR_LEFT)
         is_outdated = rules.limits_items and SIMILAR_ITEMS in record["rows"]
         if not self.config.recommend.similar or not (is_left or is_outdated):
             return {}
         with self.run.editing() as record:  # From now on the table may have been made under rules.
-            record["steps"]["train"][saved.SIMILAR_LEFT] = True
-        trained_on = self.prepared
-        if lender:
-            trained_on = saved.load_prepared(
-                self.run.output.run(lender), self.workspace, self.trained.items
-            )
+            record["steps"]["train"][loading.SIMILAR_LEFT] = True
         _, count = save_ruled(
-            self.trained.model, trained_on, rules, self.config, self.workspace, SIMILAR_ITEMS
+            self.trained.model, self.trained_on, rules, self.config, self.workspace, SIMILAR_ITEMS
         )
         return {SIMILAR_ITEMS: count}
 
@@ -178,14 +178,14 @@ class Steps:
 
     def evaluate(self) -> Done:
         result = evaluate(self.inputs, self.config, self.workspace, self.run.id)
-        rows = {name: count for name, (_, count) in result.saved.items()}
+        rows = {name: count for name, (_, count) in result.per_user.items()}
         for name, table in (("metrics", result.metrics), ("comparisons", result.comparisons)):
             self.run.write_small_table(name, table)
             rows[name] = len(table)
         facts = {"relevant": f"{result.relevant:g}", "notes": result.notes}
         first = result.metrics.slice(0, 1).to_pylist()[0]
         cutoff = max(filter(None, result.metrics["cutoff"].to_pylist()))
-        by_user = result.saved["user_metrics"][0]
+        by_user = result.per_user["user_metrics"][0]
         return Done(rows, facts, lambda: report_facts.by_history(by_user, first, cutoff))
 
     def tune(self) -> Done:
@@ -202,16 +202,20 @@ class Steps:
 
     @cached_property
     def prepared(self) -> Prepared:
-        lent = self.trained.items if self.config.recommend.from_run else None
-        return saved.load_prepared(self.run, self.workspace, lent)
+        return loading.load_prepared(self.run, self.workspace, self.known_items)
 
     @cached_property
     def trained(self) -> Trained:
-        lender = self.config.recommend.from_run
-        if not lender:
-            return saved.load_trained(self.run, self.config, self.workspace)
-        lent = saved.load_trained(self.run.output.run(lender), self.config, self.workspace)
-        return saved.respelled(lent, self.config.ratings, self.workspace)
+        return loading.load_trained(self.run, self.config, self.workspace)
+
+    @property
+    def known_items(self) -> Numbers | None:
+        """The item numbers that the ratings must take, if the model is there before them."""
+        return None
+
+    @property
+    def trained_on(self) -> Prepared:
+        return self.prepared
 
     def _agree(self, name: str | None) -> Agreed:
         reference = self.inputs.get("consensus.reference") if name else None

@@ -10,13 +10,14 @@ from prefspark.config.loading import Settings, merged, valid_part, validated
 from prefspark.config.recommenders import check_models
 from prefspark.config.schema import Config
 from prefspark.errors import Faults, InputError
-from prefspark.pipeline import plan
-from prefspark.pipeline.inputs import Opened, open_inputs
-from prefspark.pipeline.recording import do_step, forget_steps, record_borrowing, require_steps
-from prefspark.pipeline.steps import Steps
 from prefspark.progress import log, shown
 from prefspark.reading.staging import Staging
 from prefspark.report.page import write_report
+from prefspark.runner import plan
+from prefspark.runner.bookkeeping import do_step, forget_steps, record_runs_used, require_steps
+from prefspark.runner.from_run import FromRunSteps
+from prefspark.runner.inputs import Opened, open_inputs
+from prefspark.runner.run_steps import Steps
 from prefspark.runs.checks import require_whole
 from prefspark.runs.output import LANES, Output, Run
 from prefspark.runs.publishing import publish
@@ -90,7 +91,8 @@ class Job:
                     else:
                         lane = self._lanes[0]
                         workspace = Workspace.for_job(spark, run.folder, lane, output.confirm_locks)
-                        steps = Steps(run, config, inputs.tables, workspace, opened_at)
+                        kind = FromRunSteps if config.recommend.from_run else Steps
+                        steps = kind(run, config, inputs.tables, workspace, opened_at)
                         self._work(steps, names, inputs.runs_read)
         return run
 
@@ -124,8 +126,8 @@ class Job:
             forget_steps(
                 run, tuple(plan.STEPS) if self.name == "run" else plan.outdated_by(names[0])
             )
-            lender = config.recommend.from_run if names[0] in plan.CHAIN else None
-            record_borrowing(run, lender, runs_read)
+            model_run = config.recommend.from_run if names[0] in plan.CHAIN else None
+            record_runs_used(run, model_run, runs_read)
         with steps.workspace.emptied_shelves():
             for name in names:
                 do_step(steps, name)

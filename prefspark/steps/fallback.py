@@ -7,11 +7,11 @@ from pyspark.sql import functions as F
 
 from prefspark.config.schema import Config, Source
 from prefspark.errors import InputError
-from prefspark.pipeline.lists import Lister
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.rules import Rules
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.lists import Lister
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.rules import Rules
 from prefspark.tables import ids, matching
 from prefspark.tables.columns import Wanted
 from prefspark.tables.lookups import matched

@@ -12,9 +12,9 @@ from prefspark import __version__
 from prefspark.config.loading import merged, validated
 from prefspark.config.schema import Config
 from prefspark.errors import InputError
-from prefspark.pipeline import plan
-from prefspark.pipeline.steps import Steps
 from prefspark.progress import working
+from prefspark.runner import plan
+from prefspark.runner.run_steps import Steps
 from prefspark.runs.output import Run
 from prefspark.runs.record import Record
 from prefspark.spark import jvm
@@ -30,7 +30,7 @@ def require_steps(run: Run, steps: Iterable[str], config: Config | None) -> None
 def forget_steps(run: Run, steps: tuple[str, ...]) -> None:
     """Unrecord the steps before touching their files, so that half of one never counts as done."""
     is_new = run.record() is None
-    tables = [table for step in steps for table in plan.STEPS[step].leaves.split()]
+    tables = [table for step in steps for table in plan.STEPS[step].writes]
     with run.editing() as record:
         for part, names in (("steps", steps), ("seconds", steps), ("rows", tables)):
             record[part] = {key: value for key, value in record[part].items() if key not in names}
@@ -40,21 +40,21 @@ def forget_steps(run: Run, steps: tuple[str, ...]) -> None:
             run.delete(table)
 
 
-def record_borrowing(run: Run, lender: str | None, runs_read: set[str]) -> None:
+def record_runs_used(run: Run, model_run: str | None, runs_read: set[str]) -> None:
     """Clean-up spares these runs from now on, and not only once a step has finished."""
-    if not lender and not runs_read:
+    if not model_run and not runs_read:
         return
     with run.editing() as record:
         record["reads_runs"] = sorted({*record.get("reads_runs", ()), *runs_read})
-        if lender:
-            record["config"] = merged(record["config"], {"recommend": {"from_run": lender}})
+        if model_run:
+            record["config"] = merged(record["config"], {"recommend": {"from_run": model_run}})
 
 
 def do_step(steps: Steps, name: str) -> None:
     run, spark, started = steps.run, steps.workspace.spark, time.perf_counter()
     try:
         with working(name, jvm.task_progress):
-            done = getattr(steps, name)()
+            done = steps.do(name)
         finished = time.perf_counter()
         with preferring(spark, SMALL_QUERIES):
             described = done.describe()

@@ -11,16 +11,16 @@ from prefspark.config.recommenders import context, for_joins, recommender
 from prefspark.config.schema import Config
 from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
-from prefspark.pipeline import joins
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.similar_items import (
+from prefspark.progress import log
+from prefspark.spark.workspace import Workspace
+from prefspark.steps import joins
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.similar_items import (
     SIMILAR_ITEMS,
     shrinkage_of,
     similar_pairs,
     with_item_ids,
 )
-from prefspark.progress import log
-from prefspark.spark.workspace import Workspace
 from prefspark.tables.numbering import Numbers
 
 MODEL = "model"

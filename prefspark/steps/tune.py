@@ -18,9 +18,9 @@ from prefspark.evaluation.running import run_study
 from prefspark.evaluation.splits import validation
 from prefspark.evaluation.summary import Study, summarise
 from prefspark.models.built_in import ALGORITHMS
-from prefspark.pipeline.splitting import check_for, divide
 from prefspark.progress import log
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.splitting import check_for, divide
 from prefspark.tables.columns import Input
 
 if TYPE_CHECKING:

@@ -20,14 +20,14 @@ from prefspark.evaluation.summary import Study, all_results, summarise
 from prefspark.kernels.top_k import NOTHING
 from prefspark.models.model import Recommender
 from prefspark.models.ratings import Ratings
-from prefspark.pipeline.prepare import Prepared
-from prefspark.pipeline.splitting import check_for, divide
 from prefspark.progress import log
 from prefspark.spark.failures import refuse_sql
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.prepare import Prepared
+from prefspark.steps.splitting import check_for, divide
 from prefspark.tables import values
 from prefspark.tables.columns import Input
-from prefspark.tables.lookups import with_ids
+from prefspark.tables.lookups import read_ids
 from prefspark.tables.matching import OUTSIDE_LISTS
 
 
@@ -35,7 +35,7 @@ from prefspark.tables.matching import OUTSIDE_LISTS
 class Evaluated:
     metrics: pa.Table
     comparisons: pa.Table
-    saved: dict[str, tuple[DataFrame, int]]  # user_metrics and evaluation_lists, with their sizes
+    per_user: dict[str, tuple[DataFrame, int]]  # user_metrics and evaluation_lists, with sizes
     relevant: float
     notes: list[str]
 
@@ -137,7 +137,7 @@ def _packed_lists(
     in_order = Window.partitionBy("user_id").orderBy("rank", "item_id")
     depth = max(protocol.cutoffs) + protocol.head_items
     rows = (
-        with_ids(table, sides, workspace, rank)
+        read_ids(table, sides, workspace, rank)
         .groupBy("user_id", "item_id")
         .agg(F.min("rank").alias("rank"))
         .withColumn("place", F.row_number().over(in_order) - 1)

@@ -1,6 +1,6 @@
 """What each step reads, writes and depends on, and whether a run's finished steps fit a config."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from prefspark.config.loading import Settings, dotted, merged, validated
@@ -10,34 +10,42 @@ from prefspark.runs.record import Record
 
 
 class Step(NamedTuple):
-    """Each field is a list of words. A config key stands for the keys below it too."""
+    """A config key stands for the keys below it too."""
 
-    reads: str  # The keys of its inputs.
-    depends_on: str  # The keys that shape its result.
-    leaves: str  # What it writes into the run's folder.
+    reads: Sequence[str]  # The keys of its inputs.
+    depends_on: Sequence[str]  # The keys that shape its result.
+    writes: Sequence[str]  # Its tables and files in the run's folder.
 
 
-RATINGS = "ratings preference block_mb"
+RATINGS = ("ratings", "preference", "block_mb")
 STEPS = {
     "prepare": Step(
-        "ratings items",
-        f"{RATINGS} engine items recommend.from_run",
-        "preferences rejected titles user_numbers item_numbers rating_blocks",
+        ["ratings", "items"],
+        [*RATINGS, "engine", "items", "recommend.from_run"],
+        ["preferences", "rejected", "titles", "user_numbers", "item_numbers", "rating_blocks"],
     ),
-    "consensus": Step("experts consensus", "experts consensus", "consensus consensus_metrics"),
+    "consensus": Step(
+        ["experts", "consensus"], ["experts", "consensus"], ["consensus", "consensus_metrics"]
+    ),
     "train": Step(
-        "", "seed task_mb models recommend.model recommend.similar", "model similar_items"
+        [],
+        ["seed", "task_mb", "models", "recommend.model", "recommend.similar"],
+        ["model", "similar_items"],
     ),
     "recommend": Step(
-        "recommend experts", "recommend experts consensus", "recommendations reasons"
+        ["recommend", "experts"],
+        ["recommend", "experts", "consensus"],
+        ["recommendations", "reasons"],
     ),
     "evaluate": Step(
-        "ratings evaluate",
-        f"{RATINGS} seed task_mb models evaluate",
-        "metrics comparisons user_metrics evaluation_lists",
+        ["ratings", "evaluate"],
+        [*RATINGS, "seed", "task_mb", "models", "evaluate"],
+        ["metrics", "comparisons", "user_metrics", "evaluation_lists"],
     ),
     "tune": Step(
-        "ratings evaluate.test", f"{RATINGS} seed task_mb tune evaluate", "trials tuned.toml"
+        ["ratings", "evaluate.test"],
+        [*RATINGS, "seed", "task_mb", "tune", "evaluate"],
+        ["trials", "tuned.toml"],
     ),
 }
 # Each of these needs those before it. The other steps stand alone, and have a section each.
@@ -45,9 +53,13 @@ CHAIN = ("prepare", "train", "recommend")
 SECTIONS = {"consensus": "experts", "evaluate": "evaluate", "tune": "tune"}
 
 
-def is_among(key: str, words: Iterable[str]) -> bool:
-    """Whether the dotted key is one of the keys in these lists of words, or lies below one."""
-    return f"{key}.".startswith(tuple(f"{word}." for each in words for word in each.split()))
+def is_among(key: str, keys: Iterable[str]) -> bool:
+    """Whether the dotted key is one of these, or lies below one."""
+    return f"{key}.".startswith(tuple(f"{each}." for each in keys))
+
+
+def inputs_of(steps: Iterable[str]) -> list[str]:
+    return [key for step in steps for key in STEPS[step].reads]
 
 
 def configured(config: Config) -> list[str]:
@@ -57,8 +69,7 @@ def configured(config: Config) -> list[str]:
 
 
 def require_inputs(steps: list[str], config: Config) -> None:
-    reads = [STEPS[step].reads for step in steps]
-    faults, named = Faults(), {"ratings"}
+    reads, faults, named = inputs_of(steps), Faults(), {"ratings"}
     if not config.ratings.place and (not steps or is_among("ratings", reads)):
         faults.append("Set ratings.path or ratings.table, as in --set ratings.path=ratings.parquet")
     needs_experts = "consensus" in steps or (
@@ -111,7 +122,7 @@ def fault(record: Record | None, step: str, config: Config | None) -> str | None
     stored = validated(record["steps"][step]["settings"])
     before, now = (dotted(each.model_dump(mode="json")) for each in (stored, config))
     for key in sorted(before.keys() | now.keys()):
-        if is_among(key, [STEPS[step].depends_on]) and before.get(key) != now.get(key):
+        if is_among(key, STEPS[step].depends_on) and before.get(key) != now.get(key):
             old, new = _shown(before.get(key)), _shown(now.get(key))
             return f"{key} was {old} in its {step} step, and is now {new}"
     return None

@@ -49,7 +49,7 @@ class Prepared:
 
     def pairs(self) -> DataFrame:
         """The same for the joins engine, as rows of user and item numbers."""
-        return self.numbered(without_bots(self.preferences, self.users, self.max_user_items))
+        return self.encode(without_bots(self.preferences, self.users, self.max_user_items))
 
     def packed(self, groups: DataFrame, values: dict[str, str], width: int) -> SparkBlocks:
         """Another table about these users, in blocks like their histories."""
@@ -57,10 +57,10 @@ class Prepared:
         assert like is not None
         return pack(groups, values, shape, like.block_mb, like.workspace).store(None)
 
-    def numbered(self, frame: DataFrame) -> DataFrame:
+    def encode(self, frame: DataFrame) -> DataFrame:
         return self.users.encode(self.items.encode(frame))
 
-    def with_ids(self, frame: DataFrame) -> DataFrame:
+    def decode(self, frame: DataFrame) -> DataFrame:
         return self.users.decode(self.items.decode(frame))
 
 

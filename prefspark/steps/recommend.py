@@ -7,9 +7,9 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from prefspark.config.schema import Config
-from prefspark.pipeline.fallback import fallback_rows, usable_picks
-from prefspark.pipeline.lists import Lister
 from prefspark.spark.workspace import Workspace
+from prefspark.steps.fallback import fallback_rows, usable_picks
+from prefspark.steps.lists import Lister
 
 RECOMMENDATIONS = "recommendations"
 SIZES: dict[str, Any] = {"rows": "count(*)", "users": "count_if(rank = 1)"}

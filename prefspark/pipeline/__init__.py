@@ -1,1 +1,0 @@
-"""The steps, from DataFrames to DataFrames, and the jobs that store their results."""
