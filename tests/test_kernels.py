@@ -20,7 +20,7 @@ from prefspark.kernels.least_squares import Loss, solve
 from prefspark.kernels.products import Product, times_dense
 from prefspark.kernels.tiles import column_numbers, dense_tile
 from prefspark.kernels.top_k import TopK
-from prefspark.models.scorers import FactorProduct
+from prefspark.models.scorers import FactorProduct, ItemFactors
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -90,7 +90,7 @@ def test_skipping_short_items_never_changes_a_list(seed):
     items = (random.integers(-4, 5, (3000, 3)) * random.zipf(2, (3000, 1)).clip(0, 999)).astype("f")
     seen = sparse(random, (6, 3000), 0.1)
     best = TopK(10, seen)
-    for tile in FactorProduct(users, items).tiles(np.arange(6), best.floor):
+    for tile in FactorProduct(users, ItemFactors(items)).tiles(np.arange(6), best.floor):
         best.offer(tile)
     assert found(best) == literal.top(users @ items.T, seen.toarray() > 0, 10)
 

@@ -148,7 +148,7 @@ def test_als_reaches_the_objective_of_implicit(request, source, penalty):
     ours, theirs = (
         literal.als_objective(*factors, signals, seen, 8, penalty)
         for factors in (
-            (ranked.scorer.users, ranked.scorer.items),
+            (ranked.scorer.users, ranked.scorer.items.rows),
             (peer.user_factors, peer.item_factors),
         )
     )
