@@ -10,7 +10,7 @@ from prefspark.progress import log
 from prefspark.spark.failures import refuse_sql
 from prefspark.tables import ids, values
 from prefspark.tables.columns import MALFORMED, Input
-from prefspark.tables.lookups import refusals
+from prefspark.tables.lookups import damaged_ids, malformed, refusals
 
 ONLY_TOPIC = "all"
 
@@ -25,10 +25,7 @@ def entries(table: Input, author: str) -> DataFrame:
     names = {"topic": table.find("topic"), "expert": who, "item_id": item}
     numbers = {"expert_rank": table.find("expert_rank"), "position": table.need("position")}
     used = {name: column for name, column in (names | numbers).items() if column}
-    faults = [
-        (condition, f"a {name}. {ids.ADVICE[name].format(key=table.key)}")
-        for condition, name in ids.damage(table, *filter(None, names.values()))
-    ]
+    faults = damaged_ids(table, *filter(None, names.values()))
     for name, column in used.items():
         is_missing = ids.is_missing if name == "item_id" else values.is_blank
         faults.append((is_missing(table, column), f"no {name.replace('expert', author)}."))
@@ -40,10 +37,9 @@ def entries(table: Input, author: str) -> DataFrame:
                 ),
                 (f"{values.number(table, column)} IS NULL", f"no number as its {name}."),
             ]
-    malformed = f"the wrong number of fields. Check {table.key}.separator, and its quotes."
     line = table.line(used.values())
     is_entry = (
-        f"CASE {refusals(table, [(table.is_malformed, malformed)], line)} "
+        f"CASE {refusals(table, [malformed(table)], line)} "
         f"WHEN {values.is_blank(table, who)} AND {values.is_blank(table, item)} THEN false "
         f"{refusals(table, faults, line)} ELSE true END"
     )

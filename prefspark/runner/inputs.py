@@ -28,9 +28,10 @@ def open_inputs(staging: Staging, steps: Iterable[str], config: Config, run: Run
     for key, source in config.sources().items():
         with faults.gathering():
             roots = staging.files.matches(source.path) if source.path else []
-            if source.path:
-                named = roots or [staging.files.absolute(source.path)]
-                roots = [root for root in _apart(key, named, run, opened.runs_read) if roots]
+            if roots:
+                roots = _apart(key, roots, run, opened.runs_read)
+            elif source.path:  # It may overlap the output, though nothing is there yet.
+                _apart(key, [staging.files.absolute(source.path)], run, opened.runs_read)
             if not plan.is_among(key, reads):
                 continue
             if source.path and not roots:

@@ -89,7 +89,8 @@ class Lister:
         assert isinstance(parts, SparkBlocks)
         inputs = [histories, *self._packed.values()]
         if sample is not None:
-            inputs = [each.narrowed(self._blocks_with(sample)) for each in inputs]
+            count = self._blocks_with(sample)
+            inputs = [each.narrowed(count) for each in inputs]
         return inputs[0].table(rank, schema, parts.everywhere(inputs[0].count), *inputs[1:])
 
     def _blocks_with(self, users: int) -> int:

@@ -28,11 +28,7 @@ def read_ids(
     stops the job: a deny list that was quietly cut short would do harm.
     """
     columns = {side: table.need(side) for side in sides}
-    malformed = f"the wrong number of fields. Check {table.key}.separator, and its quotes."
-    faults = [(table.is_malformed, malformed)] + [
-        (condition, f"a {name}. {ids.ADVICE[name].format(key=table.key)}")
-        for condition, name in ids.damage(table, *columns.values())
-    ]
+    faults = [malformed(table), *damaged_ids(table, *columns.values())]
     own = (
         f"if({ids.is_missing(table, column)}, NULL, {ids.read(table, column)}) AS {side}_id"
         for side, column in columns.items()
@@ -54,6 +50,18 @@ def matched(table: Wanted, rows: DataFrame, sides: Sides) -> DataFrame:
         given, wanted = dict(rows.dtypes)[name], dict(known.dtypes)[name]
         rows = rows.withColumn(name, F.expr(ids.in_type(name, given, wanted, table.label)))
     return rows
+
+
+def malformed(table: Input) -> tuple[str, str]:
+    advice = f"Check {table.key}.separator, and its quotes."
+    return table.is_malformed, f"the wrong number of fields. {advice}"
+
+
+def damaged_ids(table: Input, *columns: str) -> list[tuple[str, str]]:
+    return [
+        (condition, f"a {name}. {ids.ADVICE[name].format(key=table.key)}")
+        for condition, name in ids.damage(table, *columns)
+    ]
 
 
 def refusals(table: Input, faults: list[tuple[str, str]], line: str) -> str:
